@@ -1,0 +1,1 @@
+"""Playing: games, exploration, chunks with first priorities, and evaluation."""

@@ -1,0 +1,81 @@
+"""The evaluator role: plays whole games with fixed weights, apart from training."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from actors.exploration import epsilon_greedy
+from actors.policy import Policy
+from apexq_core.config import Config
+from apexq_core.device import compute_dtype
+from apexq_core.messages import Arrays
+from apexq_core.network import QNetwork
+from apexq_core.seeds import Stream, game_seeds, generator
+from apexq_core.task import Games, Outcome, Task
+
+MAX_LANES = 32
+
+
+@dataclass
+class _Lane:
+    """One emulator and the episodes that it has still to play."""
+
+    game: Games
+    episodes: deque[int]
+    seen: Outcome
+    first: bool = True
+
+
+class Evaluator:
+    """Call `start`, then `step` until it returns the scores.
+
+    Episodes are dealt to the emulators beforehand; counting the first to finish would favour short ones.
+    Each emulator steps alone, so that one long game does not keep the finished ones running.
+    """
+
+    def __init__(self, config: Config, task: Task, stream: Stream = Stream.EVALUATOR) -> None:
+        self._config, self._task = config.eval, task
+        self._rng = generator(config.seed, stream)
+        self._network = QNetwork(config.network, task.spec, compute_dtype("cpu", config.learner.precision))
+        self._games: list[Games] = []
+
+    def fits(self, weights: Arrays) -> bool:
+        shapes = {name: tensor.shape for name, tensor in self._network.state_dict().items()}
+        return shapes == {name: array.shape for name, array in weights.items()}
+
+    def start(self, weights: Arrays, episodes: int) -> None:
+        self._network.load_arrays(weights)
+        count = min(episodes, MAX_LANES)
+        while len(self._games) < count:
+            self._games.append(self._task.make(1, 1, self._config.max_episode_frames))
+        self._lanes = [
+            _Lane(game, deque(range(index, episodes, count)), game.reset(game_seeds(self._rng, 1)))
+            for index, game in enumerate(self._games[:count])
+        ]
+        self._policy = Policy(self._task.spec, count, self._network)
+        self._scores = [0.0] * episodes
+
+    def step(self) -> list[float] | None:
+        """Advance every unfinished game by one env step."""
+        lanes, threads = self._lanes, self._config.threads
+        frames = np.concatenate([lane.seen.frame for lane in lanes])
+        q, _ = self._policy(frames, np.array([lane.first for lane in lanes]))
+        actions = epsilon_greedy(q, self._config.epsilon, self._rng)
+        for index in range(len(lanes) + threads):  # at most `threads` games are between send and recv
+            if index >= threads:
+                self._collect(lanes[index - threads])
+            if index < len(lanes):
+                lanes[index].game.send(actions[index : index + 1])
+        self._lanes = [lane for lane in lanes if lane.episodes]
+        if len(self._lanes) < len(lanes):
+            self._policy.keep(np.flatnonzero([bool(lane.episodes) for lane in lanes]))
+        return None if self._lanes else self._scores
+
+    def _collect(self, lane: _Lane) -> None:
+        lane.seen, lane.first = lane.game.recv(), False
+        self._scores[lane.episodes[0]] += float(lane.seen.reward[0])
+        if lane.seen.terminated[0] or lane.seen.truncated[0]:
+            lane.episodes.popleft()
+            if lane.episodes:
+                lane.seen, lane.first = lane.game.reset(game_seeds(self._rng, 1)), True

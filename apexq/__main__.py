@@ -1,0 +1,3 @@
+from apexq.cli import main
+
+main()

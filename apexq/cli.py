@@ -1,0 +1,97 @@
+"""The `apexq` command."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from apexq import api
+from apexq_core.errors import InputError, RunError
+
+_preset = click.option("--preset", default="fast", metavar="NAME", help="fast (the default), apex or dqn.")
+_file = click.option("--config", metavar="FILE", help="A YAML file of settings, on top of the preset.")
+_words = click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="apexq")
+def cli() -> None:
+    """Train Atari agents the Ape-X way. Try: apexq train pong stop.score=18"""
+
+
+@cli.command()
+@click.argument("game")
+@_preset
+@_file
+@click.option("--out", metavar="RUN", help="The new run folder. Default: runs/GAME-DATE-TIME.")
+@click.option(
+    "--address", metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto); by default, start one."
+)
+@_words
+def train(game: str, words: Sequence[str], **options: Any) -> None:
+    """Train an agent on GAME. `apexq config` lists the keys."""
+    if "=" in game:
+        raise InputError(f"name the game before {game}, as in: apexq train pong {game}")
+    api.train(game, _overrides(words), **options)
+
+
+@cli.command()
+@_preset
+@_file
+@click.argument("words", nargs=-1, metavar="[GAME] [KEY=VALUE]...")
+def config(words: Sequence[str], **options: Any) -> None:
+    """Print the settings that `train` would use on this machine."""
+    from apexq.settings import to_yaml
+
+    game, words = (words[0], words[1:]) if words and "=" not in words[0] else (None, words)
+    click.echo(to_yaml(api.config(game, _overrides(words), **options)), nl=False)
+
+
+@cli.command("eval")
+@click.argument("run")
+@click.option("--episodes", type=int, default=30, show_default=True, help="Games to play.")
+@click.option("--checkpoint", type=click.Choice(["best", "latest"]), default="best", show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_words
+def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> None:
+    """Play fresh games with the policy of the run folder RUN."""
+    result = api.evaluate(run, _overrides(words), **options)
+    if as_json:
+        click.echo(json.dumps(result))
+        return
+    scores, normalized = result["scores"], result["human_normalized"]
+    click.echo(
+        f"{result['game']}: mean {result['mean']:,.1f} over {len(scores)} games "
+        f"(from {min(scores):,.0f} to {max(scores):,.0f})"
+        + ("" if normalized is None else f", {normalized:.0%} human-normalised")
+    )
+    protocol = ", ".join(f"{name} {value}" for name, value in result["protocol"].items())
+    click.echo(f"{result['checkpoint']} checkpoint, update {result['updates']:,}; {protocol}")
+
+
+def _overrides(words: Sequence[str]) -> dict[str, Any]:
+    from apexq.settings import from_arguments
+
+    return from_arguments(words)
+
+
+def main() -> None:
+    try:
+        cli(prog_name="apexq", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        _fail(error.format_message(), 2)
+    except InputError as error:
+        _fail(str(error), 2)
+    except RunError as error:
+        _fail(f"the run failed: {error}", 1)
+    except click.Abort:
+        sys.exit(130)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"apexq: {message}", err=True)
+    sys.exit(code)

@@ -1,0 +1,68 @@
+"""The cores, memory and GPU that this process is really allowed. Quick: torch is not imported."""
+
+import ctypes
+import math
+import os
+import runpy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    memory_bytes: int
+    gpu_bytes: int = 0  # of the first visible GPU; 0 if torch can use none
+
+
+def this_machine() -> Machine:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, limit = cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+    return Machine(
+        max(1, int(min(cores, quota))), int(min(psutil.virtual_memory().total, limit)), _gpu_bytes()
+    )
+
+
+def cgroup_limits(membership: Path, root: Path) -> tuple[float, float]:
+    """The cores and bytes that a container or a batch job may use: the least over its groups."""
+    cores = memory = math.inf
+    for group in _groups(membership, root):
+        quota = _words(group, "cpu.max") or _words(group, "cpu.cfs_quota_us") + _words(
+            group, "cpu.cfs_period_us"
+        )
+        if quota and quota[0].isdigit():
+            cores = min(cores, int(quota[0]) / int(quota[1]))
+        limit = _words(group, "memory.max") or _words(group, "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            memory = min(memory, int(limit[0]))
+    return cores, memory
+
+
+def _groups(membership: Path, root: Path) -> Iterator[Path]:
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        yield from (root / controllers / level for level in (group, *group.parents))
+
+
+def _words(group: Path, name: str) -> list[str]:
+    return (group / name).read_text().split() if os.access(group / name, os.R_OK) else []
+
+
+def _gpu_bytes() -> int:
+    """Asks the CUDA driver, which honours CUDA_VISIBLE_DEVICES."""
+    torch = find_spec("torch")
+    assert torch is not None and torch.origin is not None
+    if runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"] is None:
+        return 0
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    size = ctypes.c_size_t()
+    failed = driver.cuInit(0) or driver.cuDeviceTotalMem_v2(ctypes.byref(size), 0)
+    return 0 if failed else size.value

@@ -1,0 +1,55 @@
+"""Turns snapshots into lines of metrics. docs/metrics.md explains each."""
+
+from collections import deque
+from statistics import fmean
+from typing import Any
+
+from apexq.system import Snapshot
+from apexq_core.config import FRAME_SKIP, Config
+
+WINDOW_SECONDS = 10  # rates are taken over about this long
+
+Line = dict[str, Any]
+
+
+class Meter:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._window: deque[tuple[float, Snapshot]] = deque()
+
+    def line(self, seconds: float, now: Snapshot) -> Line:
+        window, learner, replay = self._window, now.learner, now.replay
+        if now.actors:
+            window.append((seconds, now))
+        while len(window) > 2 and seconds - window[1][0] >= WINDOW_SECONDS:
+            window.popleft()
+        since, then = window[0] if window else (seconds, now)
+
+        def rate(change: float) -> float:
+            return round(change / (seconds - since), 3) if seconds > since else 0.0
+
+        samples = learner.updates * self._config.learner.batch_size
+        past_warmup = replay.inserted - self._config.replay.warmup
+        scores = [score for actor in now.actors for score in actor.scores]
+        return {
+            "seconds": round(seconds, 2),
+            "frames": now.env_steps * FRAME_SKIP,
+            "env_steps": now.env_steps,
+            "updates": learner.updates,
+            "samples": samples,
+            "episodes": sum(actor.episodes for actor in now.actors),
+            "actors": len(now.actors),
+            "replay_size": replay.size,
+            "replay_bytes": replay.nbytes,
+            "dropped_priorities": replay.dropped_priorities,
+            "replay_ratio": round(samples / past_warmup, 3) if past_warmup > 0 else None,
+            "frames_per_second": rate((now.env_steps - then.env_steps) * FRAME_SKIP),
+            "updates_per_second": rate(learner.updates - then.learner.updates),
+            "actor_wait": min(1.0, rate(now.actor_wait_seconds - then.actor_wait_seconds)),
+            "learner_wait": min(1.0, rate(now.learner_wait_seconds - then.learner_wait_seconds)),
+            "loss": learner.loss,
+            "mean_q": learner.mean_q,
+            "grad_norm": learner.grad_norm,
+            "sample_age_updates": learner.sample_age_updates,
+            "train_score": fmean(scores) if scores else None,
+        }

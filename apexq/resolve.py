@@ -1,0 +1,39 @@
+"""From a preset and the user's settings to a config that this machine can run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from apexq import sizing
+from apexq.games import did_you_mean
+from apexq.machine import Machine
+from apexq.settings import Settings, from_file, validate
+from apexq_core.config import Config
+from apexq_core.errors import InputError
+
+_FOLDER = Path(__file__).with_name("presets")
+PRESETS = sorted(path.stem for path in _FOLDER.glob("*.yaml") if "." not in path.stem)
+
+
+def resolve(preset: str, layers: Sequence[Settings], machine: Machine, local_actors: bool = True) -> Config:
+    """Later layers win over earlier ones, and all of them over the preset."""
+    if preset not in PRESETS:
+        hint = did_you_mean(preset, PRESETS) or f"; choose from {', '.join(PRESETS)}"
+        raise InputError(f"unknown preset {preset!r}{hint}")
+    # Every preset leaves the machine's size open; only `fast` also fits the replay to it.
+    base = {key: "auto" for key in sizing.RULES if key != "replay.capacity"}
+    base |= from_file(_FOLDER / f"{preset}.yaml")
+    chosen = {key: value for layer in layers for key, value in layer.items()}
+    config = _sized(base | chosen, machine)
+    if (overlay := _FOLDER / f"{preset}.{config.learner.device}.yaml").exists():
+        config = _sized(base | from_file(overlay) | chosen, machine)
+    sizing.check_consistent(config)
+    sizing.check_fits(config, machine, local_actors)
+    return config
+
+
+def _sized(settings: Settings, machine: Machine) -> Config:
+    known = {key: value for key, value in settings.items() if not (key in sizing.RULES and value == "auto")}
+    for key, rule in sizing.RULES.items():
+        if key not in known:
+            known[key] = rule(validate(known), machine)
+    return validate(known)

@@ -1,0 +1,75 @@
+"""Decides when to evaluate, confirms `stop.score`, and keeps the best policy."""
+
+import time
+from dataclasses import dataclass
+from statistics import fmean
+
+from apexq.run_folder import RunFolder
+from apexq.system import Snapshot, System
+from apexq_core.config import FRAME_SKIP, Config
+from apexq_core.messages import Weights
+
+
+@dataclass(frozen=True)
+class Score:
+    mean: float
+    scores: list[float]
+    updates: int  # this, frames and seconds: when the weights were taken
+    frames: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _Trial:
+    policy: Weights
+    frames: int
+    seconds: float
+    confirming: bool = False
+
+
+class Scorer:
+    def __init__(self, config: Config, system: System, folder: RunFolder, cores: int, started: float) -> None:
+        self._config, self._system, self._folder, self._started = config, system, folder, started
+        self._cores_allowed = config.eval.time_share * cores
+        self._trial: _Trial | None = None
+        self._due_seconds = 0.0
+        self.latest: Score | None = None
+        self.best: Score | None = None
+        self.reached = False
+
+    @property
+    def busy(self) -> bool:
+        return self._trial is not None
+
+    def start_if_due(self, snapshot: Snapshot) -> None:
+        due = self._cores_allowed and time.monotonic() - self._started >= self._due_seconds
+        if due and not self.busy and snapshot.learner.updates > (self.latest.updates if self.latest else 0):
+            self.start(snapshot)
+
+    def start(self, snapshot: Snapshot) -> None:
+        """Evaluate the current weights, in place of any evaluation under way."""
+        seconds = time.monotonic() - self._started
+        self._trial = _Trial(self._system.policy(), snapshot.env_steps * FRAME_SKIP, seconds)
+        self._system.evaluate(self._trial.policy, self._config.eval.episodes)
+
+    def collect(self) -> Score | None:
+        """A new score, if there is one. Where it had to be confirmed, only the fresh games count."""
+        trial, goal = self._trial, self._config.stop.score
+        if trial is None or (played := self._system.played()) is None:
+            return None
+        mean = fmean(played.scores)
+        met = goal is not None and mean >= goal
+        if not trial.confirming and self._cores_allowed:
+            self._due_seconds = trial.seconds + played.cpu_seconds / self._cores_allowed
+        if met and not trial.confirming:
+            self._trial = _Trial(trial.policy, trial.frames, trial.seconds, confirming=True)
+            self._system.evaluate(trial.policy, self._config.eval.confirm_episodes)
+            return None
+        self._trial, self.reached = None, met
+        self.latest = Score(
+            mean, played.scores, trial.policy.version.update, trial.frames, round(trial.seconds, 2)
+        )
+        if self.best is None or mean >= self.best.mean:
+            self.best = self.latest
+            self._folder.save_best(trial.policy)
+        return self.latest

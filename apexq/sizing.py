@@ -1,0 +1,165 @@
+"""Fills in the settings that are `auto`, and refuses those that the machine cannot run."""
+
+from collections.abc import Callable
+
+from apexq.machine import Machine
+from apexq_core.chunk import Layout
+from apexq_core.config import Config
+from apexq_core.errors import InputError
+from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK
+
+FRAME_BYTES = ATARI_FRAME_SHAPE[0] * ATARI_FRAME_SHAPE[1]
+COMPRESSED_FRAME_BYTES = 300  # a game that compresses badly
+PROCESS_BYTES = 350e6  # Python with torch
+RAY_BYTES = 700e6
+GAME_BYTES = 1e6  # an emulator
+UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
+MIRROR_SHARE = 0.4  # of the learner's memory, at most, goes to decoded frames
+
+
+def _learner_threads(config: Config, machine: Machine) -> int:
+    return 1 if config.learner.device == "cuda" else min(max(1, machine.cores * 2 // 3), 8)
+
+
+def _actor_cores(config: Config, machine: Machine) -> int:
+    spare = max(1, machine.cores - config.learner.threads)
+    paced_by_cpu = config.replay.ratio is not None and config.learner.device == "cpu"
+    return min(spare, (config.learner.threads + 1) // 2) if paced_by_cpu else spare
+
+
+def _actor_count(config: Config, machine: Machine) -> int:
+    cores = _actor_cores(config, machine)
+    if config.actors.device == "cuda":  # few processes: each takes turns on the GPU with the learner
+        return min(-(-cores // 5), 4)
+    if config.runtime == "serial":
+        return 1
+    return max(1, min(cores // config.actors.threads, int(machine.memory_bytes / 4 / PROCESS_BYTES)))
+
+
+def _actor_threads(config: Config, machine: Machine) -> int:
+    return (
+        max(1, _actor_cores(config, machine) // config.actors.count) if config.actors.device == "cuda" else 1
+    )
+
+
+def _capacity(config: Config, machine: Machine) -> int:
+    wanted = 1_000_000 if config.learner.device == "cuda" else 300_000
+    fits = int(MIRROR_SHARE * _learner_bytes(config, machine) / (1.25 * FRAME_BYTES)) // 1000 * 1000
+    return max(config.replay.warmup, min(wanted, fits))
+
+
+def _unsent_steps(config: Config) -> float:
+    """For each actor."""
+    return UNSENT_SHARE * config.replay.capacity / config.actors.count
+
+
+def _actor_envs(config: Config, machine: Machine) -> int:
+    actors = config.actors
+    wanted = 16 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
+    return max(1, min(wanted, int(_unsent_steps(config) / (16 + config.learner.n_step))))
+
+
+def _chunk_length(config: Config, machine: Machine) -> int:
+    return max(1, min(64, int(_unsent_steps(config) / config.actors.envs) - config.learner.n_step))
+
+
+def _decode(config: Config, machine: Machine) -> str:
+    fits = _stored_frames(config) * FRAME_BYTES <= MIRROR_SHARE * _learner_bytes(config, machine)
+    return "arrival" if fits else "sampling"
+
+
+def _prefetch_samples(config: Config, machine: Machine) -> int:
+    return 16_384 if config.learner.device == "cuda" and config.learner.decode == "arrival" else 1024
+
+
+# In this order: each rule may read the settings above it.
+RULES: dict[str, Callable[[Config, Machine], object]] = {
+    "learner.device": lambda config, machine: "cuda" if machine.gpu_bytes else "cpu",
+    "actors.device": lambda config, machine: config.learner.device,
+    "learner.threads": _learner_threads,
+    "actors.count": _actor_count,
+    "actors.threads": _actor_threads,
+    "replay.capacity": _capacity,
+    "actors.envs": _actor_envs,
+    "actors.chunk_length": _chunk_length,
+    "learner.decode": _decode,
+    "learner.prefetch_samples": _prefetch_samples,
+    "eval.threads": lambda config, machine: min(machine.cores, 8),
+}
+
+
+def check_consistent(config: Config) -> None:
+    replay, actors = config.replay, config.actors
+    for key, value in {
+        "replay.warmup": replay.warmup,
+        "learner.batch_size": config.learner.batch_size,
+        "actors.chunk_length": actors.chunk_length,
+    }.items():
+        if value > replay.capacity:
+            raise InputError(f"{key}={value} is more than replay.capacity={replay.capacity}")
+    if actors.exploration == "anneal" and actors.epsilon_final > actors.epsilon:
+        raise InputError(
+            f"actors.epsilon_final={actors.epsilon_final} is above actors.epsilon={actors.epsilon}"
+        )
+    if config.dashboard and config.runtime == "serial":
+        raise InputError("dashboard=true needs runtime=ray")
+
+
+def check_fits(config: Config, machine: Machine, local_actors: bool = True) -> None:
+    actors, learner = config.actors, config.learner
+    for key, device in {"learner.device": learner.device, "actors.device": actors.device}.items():
+        if device == "cuda" and not machine.gpu_bytes:
+            raise InputError(f"{key}=cuda, but torch finds no CUDA GPU on this machine")
+
+    threads = {"learner.threads": learner.threads, "eval.threads": config.eval.threads}
+    if config.runtime == "serial":
+        threads["actors.threads"] = actors.threads
+    elif local_actors:
+        threads["actors.count × actors.threads"] = actors.count * actors.threads
+    for key, count in threads.items():
+        if count > machine.cores:
+            raise InputError(f"{key} asks for {count} CPU cores, but this process may use {machine.cores}")
+
+    host, gpu = _memory_needs(config, actors.count if local_actors else 0)
+    for kind, needs, there in (
+        ("memory", host, machine.memory_bytes),
+        ("GPU memory", gpu, machine.gpu_bytes),
+    ):
+        if sum(needs.values()) > there:
+            raise InputError(
+                f"the run needs about {sum(needs.values()) / 1e9:,.1f} GB of {kind} and there is "
+                f"{there / 1e9:.1f} GB; the most goes to {max(needs, key=needs.__getitem__)}"
+            )
+
+
+def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], dict[str, float]]:
+    """Rough bytes on the host and on the GPU, by the setting that would lower them."""
+    learner, network = config.learner, config.network
+    stored = _stored_frames(config)
+    chunk_bytes = Layout.of(config, ATARI_STACK).frames * FRAME_BYTES
+    host: dict[str, float] = {
+        "replay.capacity": stored * COMPRESSED_FRAME_BYTES * (2 if learner.decode == "sampling" else 1),
+        "actors.envs": actor_count * config.actors.envs * (GAME_BYTES + chunk_bytes),
+        "the processes (actors.count)": (
+            RAY_BYTES + (actor_count + 2) * PROCESS_BYTES if config.runtime == "ray" else PROCESS_BYTES
+        ),
+    }
+    gpu: dict[str, float] = {}
+    device = gpu if learner.device == "cuda" else host
+    device["learner.batch_size"] = learner.batch_size * (0.3e6 + 8e3 * sum(network.channels))
+    first, second, third = network.channels
+    parameters = 16 * first * second + 9 * second * third + 98 * third * network.hidden
+    device["the network (network.channels, network.hidden)"] = 32 * parameters
+    if learner.decode == "arrival":
+        device["replay.capacity, with learner.decode=arrival"] = stored * FRAME_BYTES
+    else:
+        host["learner.prefetch_samples"] = 3 * learner.prefetch_samples * 2 * ATARI_STACK * FRAME_BYTES
+    return host, gpu
+
+
+def _stored_frames(config: Config) -> int:
+    return config.chunk_slots * Layout.of(config, ATARI_STACK).frames
+
+
+def _learner_bytes(config: Config, machine: Machine) -> int:
+    return machine.gpu_bytes if config.learner.device == "cuda" else machine.memory_bytes

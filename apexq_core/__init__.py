@@ -1,0 +1,1 @@
+"""What actors, the replay server and the learner share: config, networks, maths and messages."""

@@ -1,0 +1,171 @@
+"""Every setting of a run, resolved: no value here is `auto`.
+
+The defaults are the Ape-X paper's (Horgan et al., 2018); presets hold only their differences.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+FRAME_SKIP = 4  # emulator frames in one env step
+
+
+def _not_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+_number = BeforeValidator(_not_bool)
+Count = Annotated[int, Field(ge=1, lt=2**62), _number]
+Natural = Annotated[int, Field(ge=0, lt=2**62), _number]
+Real = Annotated[float, _number]
+Positive = Annotated[float, Field(gt=0), _number]
+Fraction = Annotated[float, Field(ge=0, le=1), _number]
+EpisodeFrames = Annotated[int, Field(ge=FRAME_SKIP, lt=2**31), _number]
+Device = Literal["cpu", "cuda"]
+Precision = Literal["mixed", "float32"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class EnvConfig(Section):
+    id: str = Field(default="pong", description="The game")
+    sticky_actions: Annotated[Fraction, Field(lt=1)] = Field(
+        default=0.0, description="Chance that the emulator repeats the last action, each frame"
+    )
+    max_noops: Annotated[Natural, Field(le=10_000)] = Field(
+        default=30, description="A game starts after up to this many idle frames"
+    )
+    max_episode_frames: EpisodeFrames = Field(default=50_000, description="Training games are cut off here")
+    life_loss_terminal: bool = Field(
+        default=False, description="Returns stop at a lost life; the game goes on"
+    )
+
+
+class NetworkConfig(Section):
+    channels: tuple[Count, Count, Count] = Field(
+        default=(32, 64, 64), description="Width of the three convolutions"
+    )
+    hidden: Count = Field(default=512, description="Units in the hidden layer of each stream")
+    dueling: bool = Field(default=True, description="Separate value and advantage streams")
+    layer_norm: bool = Field(default=False, description="Normalise the hidden layer")
+    centre_input: bool = Field(default=False, description="Subtract the mean warm-up frame from every input")
+    input_scale: Positive = Field(default=1.0, description="Pixels are multiplied by this over 255")
+    head_init_scale: Positive = Field(default=1.0, description="Factor on the output layer's first weights")
+
+
+class ActorsConfig(Section):
+    count: Count = Field(default=1, description="Actor processes")
+    envs: Count = Field(default=8, description="Games in each actor")
+    threads: Count = Field(default=1, description="Emulator threads in each actor")
+    device: Device = Field(default="cpu", description="Where actors run the network")
+    exploration: Literal["ladder", "anneal"] = Field(
+        default="ladder", description="A fixed ε for each game, or one falling ε for all"
+    )
+    epsilon: Fraction = Field(default=0.4, description="The top of the ladder, or where annealing starts")
+    ladder_exponent: Annotated[Real, Field(ge=0)] = Field(
+        default=7.0, description="Game i of N has ε^(1 + exponent × i/(N-1))"
+    )
+    epsilon_final: Fraction = Field(default=0.1, description="Where annealing ends")
+    anneal_env_steps: Count = Field(default=1_000_000, description="Env steps over which ε is annealed")
+    chunk_length: Annotated[Count, Field(le=4096)] = Field(
+        default=64, description="Steps of one game sent together"
+    )
+    target_pass: bool = Field(default=True, description="Use the target network for first priorities")
+
+
+class ReplayConfig(Section):
+    capacity: Count = Field(default=2_000_000, description="Transitions kept")
+    warmup: Count = Field(default=50_000, description="Transitions stored before the first update")
+    ratio: Positive | None = Field(default=None, description="Samples trained per env step; null is unpaced")
+    prioritized: bool = Field(default=True, description="Sample by TD error, not uniformly")
+    alpha: Fraction = Field(default=0.6, description="Priority exponent")
+    beta: Fraction = Field(default=0.4, description="Importance-weight exponent at the start")
+    beta_final: Fraction = Field(default=1.0, description="Where β ends, if it is annealed")
+    beta_anneal_updates: Count | None = Field(
+        default=None, description="Updates over which β moves; null holds it"
+    )
+
+
+class LearnerConfig(Section):
+    batch_size: Count = Field(default=512, description="Samples in one update")
+    lr: Positive = Field(default=6.25e-5, description="Learning rate")
+    optimizer: Literal["adam", "rmsprop"] = Field(
+        default="rmsprop", description="RMSprop is centred, decay 0.95"
+    )
+    optimizer_eps: Positive = Field(
+        default=1.5e-7, description="Damps steps; under the root in RMSprop, outside it in Adam"
+    )
+    gamma: Fraction = Field(default=0.99, description="Discount for each env step")
+    n_step: Annotated[Count, Field(le=100)] = Field(
+        default=3, description="Rewards summed before bootstrapping"
+    )
+    double: bool = Field(default=True, description="The online network picks the bootstrap action")
+    huber_delta: Positive = Field(default=1.0, description="TD error at which the loss turns linear")
+    max_grad_norm: Positive | None = Field(default=40.0, description="Gradient norm limit; null for none")
+    target_period: Count = Field(default=2500, description="Updates between copies to the target network")
+    average_updates: Count | None = Field(
+        default=None, description="Evaluate and ship an average of the weights over about this many updates"
+    )
+    device: Device = Field(default="cpu", description="Where the learner runs")
+    threads: Count = Field(default=1, description="CPU threads of the learner")
+    precision: Precision = Field(default="mixed", description="mixed uses bfloat16 where the hardware has it")
+    cuda_graph: bool = Field(default=True, description="On CUDA, replay the update as one captured graph")
+    decode: Literal["arrival", "sampling"] = Field(
+        default="arrival", description="Keep all frames decoded (7 kB each), or decode those of each batch"
+    )
+    prefetch_samples: Count = Field(default=1024, description="Samples fetched from the replay in one call")
+    publish_seconds: Positive = Field(default=0.25, description="Time between broadcasts of the weights")
+
+
+class EvalConfig(Section):
+    episodes: Count = Field(default=10, description="Games in each evaluation during and after training")
+    confirm_episodes: Count = Field(default=30, description="Fresh games that must confirm stop.score")
+    epsilon: Fraction = Field(default=0.001, description="Chance of a random action")
+    max_episode_frames: EpisodeFrames = Field(
+        default=108_000, description="Evaluation games are cut off here"
+    )
+    time_share: Fraction = Field(
+        default=0.1, description="Share of the cores' time; 0 evaluates only at the end"
+    )
+    threads: Count = Field(default=1, description="Games emulated at once")
+
+
+class StopConfig(Section):
+    frames: Count | None = Field(default=200_000_000, description="Stop after this many emulator frames")
+    minutes: Positive | None = Field(default=None, description="Stop after this much time")
+    score: Real | None = Field(default=None, description="Stop once the evaluator confirms this mean score")
+
+
+class CheckpointConfig(Section):
+    every_seconds: Positive = Field(default=300.0, description="Time between checkpoints")
+    keep: Count = Field(default=3, description="Checkpoints kept, beside the best policy")
+
+
+class Config(Section):
+    seed: Natural = Field(default=0, description="Seeds the games, the network and sampling")
+    runtime: Literal["ray", "serial"] = Field(
+        default="ray", description="serial runs every role in one process"
+    )
+    dashboard: bool = Field(default=False, description="Start Ray's dashboard with a local run")
+    log_seconds: Positive = Field(default=5.0, description="Time between lines of metrics")
+    env: EnvConfig = EnvConfig()
+    network: NetworkConfig = NetworkConfig()
+    actors: ActorsConfig = ActorsConfig()
+    replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
+    eval: EvalConfig = EvalConfig()
+    stop: StopConfig = StopConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+
+    @property
+    def chunk_slots(self) -> int:
+        """Chunks that the replay, and the learner's mirror of it, can hold."""
+        return self.replay.capacity // self.actors.chunk_length
+
+    @property
+    def prefetch_batches(self) -> int:
+        return max(1, self.learner.prefetch_samples // self.learner.batch_size)

@@ -1,0 +1,9 @@
+"""The two ways in which a command fails."""
+
+
+class InputError(ValueError):
+    """A mistake in what the user asked for. The command line exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A run that started and could not go on. The command line exits with 1."""

@@ -1,0 +1,38 @@
+"""n-step returns over time-major arrays, and linear schedules."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class NStep(NamedTuple):
+    reward: np.ndarray  # [T, G] discounted sum over `span` steps
+    discount: np.ndarray  # [T, G] gamma**span, or 0 after termination
+    span: np.ndarray  # [T, G] steps to the state that is bootstrapped from, 1..n
+
+
+def n_step_returns(
+    reward: np.ndarray,  # [T + n - 1, G]
+    terminated: np.ndarray,  # [T + n - 1, G] nothing follows this step
+    truncated: np.ndarray,  # [T + n - 1, G] the episode was cut off after this step
+    gamma: float,
+    n: int,
+) -> NStep:
+    """Sum up to n rewards from each of the first T steps, never across the end of an episode."""
+    length = len(reward) - n + 1
+    total = np.zeros_like(reward[:length], np.float32)
+    discount = np.ones_like(total)
+    span = np.zeros_like(total, np.int64)
+    running = np.ones_like(total, bool)
+    for k in range(n):
+        step = slice(k, k + length)
+        total += running * discount * reward[step]
+        discount = np.where(running, discount * gamma * ~terminated[step], discount)
+        span += running
+        running &= ~(terminated[step] | truncated[step])
+    return NStep(total, discount, span)
+
+
+def anneal(start: float, end: float, progress: float) -> float:
+    """Move linearly from `start` to `end` as `progress` goes from 0 to 1, then stay."""
+    return start + (end - start) * min(progress, 1.0)

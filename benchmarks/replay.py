@@ -1,0 +1,113 @@
+"""The replay server and the learner's feed, on real frames."""
+
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+import psutil
+
+import apexq
+from actors.actor import Actor
+from actors.atari import AtariTask
+from apexq.serial import torch_threads
+from apexq_core.chunk import Chunks
+from apexq_core.config import Config
+from apexq_core.messages import Priorities, Request, Version, Weights
+from benchmarks.timing import per_second
+from learner.feed import Feed
+from learner.learner import Learner
+from replay_server.server import ReplayServer
+
+TEN_GAMES = (
+    "pong",
+    "breakout",
+    "space_invaders",
+    "seaquest",
+    "qbert",
+    "ms_pacman",
+    "enduro",
+    "beam_rider",
+    "riverraid",
+    "zaxxon",
+)
+ON_CPU = {"learner.device": "cpu", "actors.count": 1, "replay.ratio": None, "learner.batch_size": 512}
+
+
+def random_play(config: Config, env_steps: int) -> list[Chunks]:
+    with torch_threads(1):
+        actor = Actor(config, AtariTask(config.env), index=0)
+        actor.load(Weights(Version(0, 0), actor.online.arrays()))
+        return [chunks for _ in range(env_steps // config.actors.envs) if (chunks := actor.step())]
+
+
+def filled(config: Config, recording: list[Chunks], transitions: int) -> ReplayServer:
+    server = ReplayServer(config)
+    for chunks in cycle(recording):
+        if server.stats().inserted >= transitions:
+            break
+        server.insert(chunks)
+    return server
+
+
+def bytes_per_transition(game: str, env_steps: int = 20_000, games: int = 8) -> float:
+    """With the default preset's chunks, under random play."""
+    config = apexq.config(game, ON_CPU | {"actors.envs": games})
+    server = ReplayServer(config)
+    for chunks in random_play(config, env_steps):
+        server.insert(chunks)
+    return server.stats().nbytes / server.stats().size
+
+
+def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]:
+    """Samples drawn and re-prioritized a second by a full replay of Space Invaders, and its memory."""
+    changes = {"replay.capacity": capacity, "learner.prefetch_samples": prefetch_samples}
+    config = apexq.config("space_invaders", ON_CPU | changes | {"learner.decode": "sampling"})
+    recording, rng = random_play(config, 10_000), np.random.default_rng(0)
+    before = psutil.Process().memory_info().rss
+    server = filled(config, recording, capacity)
+    resident = psutil.Process().memory_info().rss - before
+    request = Request(None, 0, 0, [])
+
+    def exchange() -> int:
+        nonlocal request
+        reply = server.exchange(request)
+        request = Request(reply.epoch, reply.first + len(reply.blocks), 0, [])
+        if reply.batches is None:
+            return 0
+        ids = reply.batches.ids
+        request = replace(
+            request, priorities=[Priorities(reply.epoch, ids, rng.random(ids.shape, np.float32))]
+        )
+        return ids.size
+
+    while not exchange():
+        pass
+    size = server.stats().size
+    return {
+        "samples_per_second": per_second(exchange),
+        "bytes_per_transition": server.stats().nbytes / size,
+        "resident_bytes_per_transition": resident / size,
+    }
+
+
+def delivery_rate(capacity: int = 100_000) -> float:
+    """Samples a second that reach the update as stacks, with a new transition for every eight."""
+    config = apexq.config("space_invaders", ON_CPU | {"replay.capacity": capacity, "learner.n_step": 3})
+    recording, spec = random_play(config, 10_000), AtariTask(config.env).spec
+    server, arrivals = filled(config, recording, capacity), cycle(recording)
+    with torch_threads(1):
+        feed, learner = Feed(config, spec), Learner(config, spec)
+        learner._update = learner._rule.stacks  # type: ignore[assignment]  # the gather, and no network
+
+        def deliver() -> int:
+            before = learner.updates
+            for chunks in islice(arrivals, int((server.stats().inserted - capacity) * 8 < before * 512)):
+                server.insert(chunks)
+            request = feed.request(learner.updates, learner.take_priorities())
+            learner.train(feed.prepare(server.exchange(request)))
+            return (learner.updates - before) * config.learner.batch_size
+
+        while not deliver():
+            pass
+        return per_second(deliver)

@@ -1,0 +1,1 @@
+"""Storing: compressed chunks, priorities, sampling and pacing."""

@@ -1,0 +1,70 @@
+"""The replay role: takes chunks from actors, and trades batches for priorities with the learner."""
+
+import secrets
+
+import numpy as np
+
+from apexq_core.chunk import Chunks
+from apexq_core.config import Config
+from apexq_core.messages import Batches, ReplayStats, Reply, Request
+from apexq_core.returns import anneal
+from apexq_core.seeds import Stream, generator
+from replay_server.pacer import Pacer
+from replay_server.store import Store
+
+PAGE_FRAMES = 32_768  # about the most that one reply makes the learner decode: 230 MB of Atari
+
+
+class ReplayServer:
+    def __init__(self, config: Config, incarnation: int = 0) -> None:
+        self._config = config
+        replay, length = config.replay, config.actors.chunk_length
+        self._store = Store(config.chunk_slots, length, replay.alpha if replay.prioritized else 0.0)
+        self._rng = generator(config.seed, Stream.REPLAY, incarnation=incarnation)
+        self._page = max(1, PAGE_FRAMES // (length + config.learner.n_step))
+        self._dropped = 0
+        self._epoch = secrets.randbits(63)
+        # Room for the learner to go on while actors fill their next chunks, and the other way round.
+        slack = max(config.learner.prefetch_samples, (replay.ratio or 0) * config.actors.envs * length / 4)
+        self.pacer = Pacer(replay.ratio, replay.warmup, slack)
+
+    def insert(self, chunks: Chunks) -> None:
+        """Callers wait for `pacer.may_insert()` first."""
+        self._store.insert(chunks)
+        self.pacer.inserted += int(np.count_nonzero(chunks.rows["span"]))
+
+    def has_work(self, request: Request) -> bool:
+        """Whether an exchange would return batches, or a full page of chunks."""
+        return self.pacer.may_sample() or self._store.head - self._first(request) >= self._page
+
+    def exchange(self, request: Request) -> Reply:
+        """Apply priorities; return the chunks since the cursor and, once those are all there, batches."""
+        for update in request.priorities:
+            if update.epoch != self._epoch:
+                self._dropped += update.ids.size
+            elif self._config.replay.prioritized:
+                self._dropped += self._store.reprioritize(update.ids, update.td_error)
+        first = self._first(request)
+        count = min(self._store.head - first, self._page)
+        batches = self._sample(request.updates) if first + count == self._store.head else None
+        return Reply(self._epoch, first, self._store.blocks(first, count), batches)
+
+    def stats(self) -> ReplayStats:
+        return ReplayStats(self._store.size, self._store.nbytes, self.pacer.inserted, self._dropped)
+
+    def _first(self, request: Request) -> int:
+        return max(self._store.oldest, request.cursor if request.epoch == self._epoch else 0)
+
+    def _sample(self, updates: int) -> Batches | None:
+        replay, batch_size = self._config.replay, self._config.learner.batch_size
+        # Drawing much of a small replay at once would train on stale priorities.
+        most = min(self._config.prefetch_batches, max(1, self._store.size // (4 * batch_size)))
+        count = 0
+        while count < most and self.pacer.may_sample():
+            count += 1
+            self.pacer.sampled += batch_size
+        if not count:
+            return None
+        progress = updates / replay.beta_anneal_updates if replay.beta_anneal_updates else 0.0
+        beta = anneal(replay.beta, replay.beta_final, progress)
+        return self._store.sample(count, batch_size, beta, self._rng)

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from apexq_core.config import NetworkConfig
+from apexq_core.network import QNetwork
+from apexq_core.returns import n_step_returns
+from apexq_core.task import Spec
+from apexq_core.td import bootstrap_value, weighted_huber
+from learner.optimizers import CentredRMSprop
+
+ATARI = Spec((84, 84), stack=4, actions=6)
+
+
+@pytest.mark.parametrize(
+    ("terminated", "discounts"), [(True, [0.125, 0, 0, 0]), (False, [0.125, 0.125, 0.25, 0.5])]
+)
+def test_n_step_returns_stop_at_the_end_of_the_episode(terminated, discounts):
+    reward = np.array([1, 2, 3, 4, 100, 100], np.float32)[:, None]
+    end = (np.arange(6) == 3)[:, None]
+    returns = n_step_returns(reward, end & terminated, end & (not terminated), gamma=0.5, n=3)
+    assert returns.reward.ravel().tolist() == [2.75, 4.5, 5, 4]
+    assert returns.discount.ravel().tolist() == discounts
+    assert returns.span.ravel().tolist() == [3, 3, 2, 1]
+
+
+def test_double_and_plain_targets():
+    online, target = torch.tensor([[1.0, 5.0]]), torch.tensor([[10.0, 2.0]])
+    assert 1 + 0.5 * bootstrap_value(online, target) == 2
+    assert 1 + 0.5 * bootstrap_value(target, target) == 6
+
+
+def test_loss_is_the_mean_of_weighted_huber_losses():
+    td_error = torch.tensor([1.5, -3.5])  # Huber losses 1 and 3
+    assert weighted_huber(td_error, torch.tensor([1.0, 0.5]), delta=1.0) == 1.25
+
+
+def test_dueling_q_does_not_depend_on_the_batch():
+    network = QNetwork(NetworkConfig(layer_norm=True), ATARI)
+    stacks = torch.randint(256, (5, 4, 84, 84), dtype=torch.uint8)
+    torch.testing.assert_close(network(stacks[2:3]), network(stacks)[2:3])
+
+
+def test_tiled_network_equals_the_nature_convolutions_on_centred_pixels():
+    network = QNetwork(NetworkConfig(dueling=False, centre_input=True, input_scale=4), ATARI)
+    stacks = torch.randint(256, (3, 4, 84, 84), dtype=torch.uint8)
+    network.centre_on(stacks[:, 0])
+    first, second, third = network.convs
+    kernel = first.weight.reshape(32, 4, 4, 4, 2, 2).permute(0, 1, 4, 2, 5, 3).reshape(32, 4, 8, 8)
+    x = (stacks - stacks[:, 0].float().mean(0).round()) * 4 / 255
+    x = third(second(F.conv2d(x, kernel, first.bias, stride=4).relu()).relu()).relu()
+    expected = network.advantage(network.hidden(x.permute(0, 2, 3, 1).flatten(1)).relu())
+    torch.testing.assert_close(network(stacks), expected)
+
+
+def test_rmsprop_is_centred_with_eps_under_the_root():
+    parameter = torch.zeros(1, requires_grad=True)
+    optimizer = CentredRMSprop([parameter], lr=0.1, eps=0.06)
+    parameter.grad = torch.tensor([2.0])
+    optimizer.step()  # mean 0.1, square 0.2, so the root is of 0.2 - 0.01 + 0.06
+    assert parameter.item() == pytest.approx(-0.1 * 2 / 0.5)
