@@ -7,13 +7,11 @@ from itertools import cycle
 import numpy as np
 
 from actors.exploration import epsilon_greedy, epsilons
-from actors.policy import Policy
+from actors.policy import Policy, acting_network
 from actors.recorder import Recorder
 from apexq_core.chunk import Chunks, Layout
 from apexq_core.config import Config
-from apexq_core.device import compute_dtype
 from apexq_core.messages import ActorStats, Version, Weights
-from apexq_core.network import QNetwork
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 
@@ -37,18 +35,15 @@ class Actor:
     def __init__(self, config: Config, task: Task, index: int, incarnation: int = 0) -> None:
         self._config, self._index = config, index
         self._rng = generator(config.seed, Stream.ACTOR, index, incarnation)
-        device = config.actors.device
-        dtype = compute_dtype(device, config.learner.precision)
-        self.online = QNetwork(config.network, task.spec, dtype).to(device)
-        self.target = None
-        if config.actors.target_pass and config.replay.prioritized:
-            self.target = QNetwork(config.network, task.spec, dtype).to(device)
+        self.online = acting_network(config, task.spec)
+        needs_target = config.actors.target_pass and config.replay.prioritized
+        self.target = acting_network(config, task.spec) if needs_target else None
         self.version: Version | None = None
         self._env_steps = self._episodes = 0
         self._scores: deque[float] = deque(maxlen=config.actors.envs)
         self.anneal(0)
         # With a GPU, one group of games is emulated while the other waits for the network.
-        groups = min(config.actors.envs, 2 if device == "cuda" else 1)
+        groups = min(config.actors.envs, 2 if config.actors.device == "cuda" else 1)
         self._groups = cycle([self._group(task, slice(first, None, groups)) for first in range(groups)])
 
     def load(self, online: Weights, target: Weights | None = None) -> None:

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from actors.exploration import epsilon_greedy
-from actors.policy import Policy
+from actors.policy import Policy, acting_network
 from apexq_core.config import Config
-from apexq_core.device import compute_dtype
 from apexq_core.messages import Arrays
-from apexq_core.network import QNetwork
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 
@@ -37,8 +35,15 @@ class Evaluator:
     def __init__(self, config: Config, task: Task, stream: Stream = Stream.EVALUATOR) -> None:
         self._config, self._task = config.eval, task
         self._rng = generator(config.seed, stream)
-        self._network = QNetwork(config.network, task.spec, compute_dtype("cpu", config.learner.precision))
+        self._network = acting_network(config, task.spec)
         self._games: list[Games] = []
+
+    def load_games(self, episodes: int) -> list[Games]:
+        """The emulators for an evaluation. Each takes a while to load, so they are kept."""
+        count = min(episodes, MAX_LANES)
+        while len(self._games) < count:
+            self._games.append(self._task.make(1, 1, self._config.max_episode_frames))
+        return self._games[:count]
 
     def fits(self, weights: Arrays) -> bool:
         shapes = {name: tensor.shape for name, tensor in self._network.state_dict().items()}
@@ -46,14 +51,12 @@ class Evaluator:
 
     def start(self, weights: Arrays, episodes: int) -> None:
         self._network.load_arrays(weights)
-        count = min(episodes, MAX_LANES)
-        while len(self._games) < count:
-            self._games.append(self._task.make(1, 1, self._config.max_episode_frames))
+        games = self.load_games(episodes)
         self._lanes = [
-            _Lane(game, deque(range(index, episodes, count)), game.reset(game_seeds(self._rng, 1)))
-            for index, game in enumerate(self._games[:count])
+            _Lane(game, deque(range(index, episodes, len(games))), game.reset(game_seeds(self._rng, 1)))
+            for index, game in enumerate(games)
         ]
-        self._policy = Policy(self._task.spec, count, self._network)
+        self._policy = Policy(self._task.spec, len(games), self._network)
         self._scores = [0.0] * episodes
 
     def step(self) -> list[float] | None:

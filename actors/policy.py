@@ -3,10 +3,16 @@
 import numpy as np
 import torch
 
-from apexq_core.device import captured, fence, host_buffer
+from apexq_core.config import Config
+from apexq_core.device import captured, compute_dtype, fence, host_buffer
 from apexq_core.network import QNetwork
 from apexq_core.task import Spec
 from apexq_core.td import bootstrap_value
+
+
+def acting_network(config: Config, spec: Spec) -> QNetwork:
+    device = config.actors.device
+    return QNetwork(config.network, spec, compute_dtype(device, config.learner.precision)).freeze().to(device)
 
 
 class Policy:
@@ -23,26 +29,26 @@ class Policy:
         self._frame = host_buffer((games, *spec.frame_shape), torch.uint8, self._device).zero_()
         self._ongoing = host_buffer((games, 1, 1, 1), torch.uint8, self._device).zero_()
         self._out = host_buffer((games, spec.actions + 1), torch.float32, self._device)
+        self._rows = np.arange(games)
         self._run = captured(self._forward) if self._device == "cuda" else self._forward
 
     def __call__(self, frame: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Add a frame to each stack, clearing those marked `first`; give Q [G, A] and state values [G].
-
-        The results are overwritten by the next call.
-        """
-        self._frame.numpy()[:] = frame
-        self._ongoing.numpy()[:, 0, 0, 0] = ~first
+        """Add a frame to each stack, clearing those marked `first`; give Q [G, A] and values [G]."""
+        self._frame.numpy()[self._rows] = frame
+        self._ongoing.numpy()[self._rows, 0, 0, 0] = ~first
         self._run()
         fence(self._device)()
-        out = self._out.numpy()
+        out = self._out.numpy()[self._rows]
         return out[:, :-1], out[:, -1]
 
     def keep(self, games: np.ndarray) -> None:
-        """Drop all but these games. Not for a captured graph, whose shapes are fixed."""
-        assert self._device == "cpu"
-        self._stacks, self._frame, self._ongoing, self._out = (
-            tensor[games] for tensor in (self._stacks, self._frame, self._ongoing, self._out)
-        )
+        """Drop all but these games. A captured graph keeps its shape, and computes idle rows."""
+        self._rows = self._rows[games]
+        if self._device == "cpu":
+            self._rows = np.arange(len(games))
+            self._stacks, self._frame, self._ongoing, self._out = (
+                tensor[games] for tensor in (self._stacks, self._frame, self._ongoing, self._out)
+            )
 
     @torch.no_grad()
     def _forward(self) -> None:

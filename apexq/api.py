@@ -82,7 +82,9 @@ def evaluate(
     if checkpoint not in ("best", "latest"):
         raise InputError(f"checkpoint={checkpoint!r}: should be 'best' or 'latest'")
     folder = RunFolder(Path(run).expanduser())
-    defaults = {"eval.threads": this_machine().cores, "eval.episodes": episodes}
+    machine = this_machine()
+    device = "cuda" if machine.gpu_bytes else "cpu"
+    defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
     resolved = settings.validate(folder.settings() | defaults | changes)
     checkpoint, policy = folder.policy(checkpoint)
     claim_role_packages()

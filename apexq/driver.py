@@ -3,11 +3,10 @@
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 
-from tensorboardX import SummaryWriter
-
+from apexq.events import Events
 from apexq.interrupts import Interrupts
 from apexq.machine import Machine
 from apexq.metrics import Line, Meter
@@ -37,10 +36,10 @@ def run(
         system = stack.enter_context(_system(config, task, machine, address))
         interrupts.install()
         folder.create(config)
-        board = stack.enter_context(SummaryWriter(str(folder.path.absolute()), flush_secs=10))
+        events = stack.enter_context(closing(Events(folder.path)))
         cores = 1 if config.runtime == "serial" else machine.cores
         scorer = Scorer(config, system, folder, cores, started)
-        return _Driver(config, system, folder, scorer, progress, board, interrupts, started).run()
+        return _Driver(config, system, folder, scorer, progress, events, interrupts, started).run()
 
 
 @contextmanager
@@ -72,12 +71,12 @@ class _Driver:
         folder: RunFolder,
         scorer: Scorer,
         progress: Progress,
-        board: SummaryWriter,
+        events: Events,
         interrupts: Interrupts,
         started: float,
     ) -> None:
         self._config, self._system, self._folder, self._scorer = config, system, folder, scorer
-        self._progress, self._board, self._interrupts, self._started = progress, board, interrupts, started
+        self._progress, self._events, self._interrupts, self._started = progress, events, interrupts, started
         self._meter = Meter(config)
         self._snapshot = Snapshot()
         self._next_display = self._next_log = 0.0
@@ -155,11 +154,11 @@ class _Driver:
         line, latest, best = self._line(), self._scorer.latest, self._scorer.best
         self._progress.show(line, logged=True)
         self._folder.append_metrics(line | ({"evaluation": asdict(score)} if score else {}))
-        for name, value in line.items():
-            if value is not None and name != "eval_score":
-                self._board.add_scalar(name, value, line["frames"])
+        self._events.add(
+            {name: value for name, value in line.items() if name != "eval_score"}, line["frames"]
+        )
         if score:
-            self._board.add_scalar("eval_score", score.mean, score.frames)
+            self._events.add({"eval_score": score.mean}, score.frames)
         summary = {"format": FORMAT, "run": str(self._folder.path), "status": status, **ending, **line}
         summary |= {"evaluation": latest and asdict(latest), "best_evaluation": best and asdict(best)}
         self._folder.write_summary(summary)

@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.5  # the longest that the learner waits for a reply
 INSERTS_IN_FLIGHT = 2
-BACKGROUND_NICENESS = 5  # actors and the evaluator yield their cores to the learner and the replay
+ACTOR_NICENESS = 5  # actors fill the cores, and must not hold up the roles that there is one of
 
 
 @dataclass(frozen=True)
@@ -116,15 +116,10 @@ class _Host:
         seconds, since = self._waits
         return seconds if since is None else seconds + time.monotonic() - since
 
-    def threads(self) -> int:
-        import torch
-
-        return self._do(torch.get_num_threads)
-
 
 class ActorHost(_Host):
     def __init__(self, config: Config, task: Task, environ: dict[str, str], replay: Any, index: int) -> None:
-        super().__init__(environ, 1, BACKGROUND_NICENESS)
+        super().__init__(environ, 1, ACTOR_NICENESS)
         from actors.actor import Actor
 
         self._actor = self._do(Actor, config, task, index)
@@ -224,10 +219,12 @@ class LearnerHost(_Host):
 
 class EvaluatorHost(_Host):
     def __init__(self, config: Config, task: Task, environ: dict[str, str]) -> None:
-        super().__init__(environ, 1, BACKGROUND_NICENESS)
+        super().__init__(environ, 1)
         from actors.evaluator import Evaluator
 
         self._evaluator = self._do(Evaluator, config, task)
+        if config.stop.score is not None:
+            self._do(self._evaluator.load_games, config.eval.confirm_episodes)
         self._newest = 0
 
     def evaluate(self, number: int, policy: Weights, episodes: int) -> Played | None:

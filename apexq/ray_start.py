@@ -21,7 +21,6 @@ _LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` rebuilds the environment for each worker
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the run
-    "RAY_BACKEND_LOG_LEVEL": "warning",
     "OMP_NUM_THREADS": "1",  # each role then sets the count that it was given
     "OPENBLAS_NUM_THREADS": "1",
 }

@@ -3,6 +3,7 @@
 import math
 import secrets
 from dataclasses import replace
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -41,8 +42,10 @@ class RaySystem:
         self._hosts: dict[str, Any] = {}
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         count = config.actors.count
-        actor_gpus = math.floor(5000 / count) / 10_000 if config.actors.device == "cuda" else 0
-        learner_gpus = (0.5 if actor_gpus else 1) if config.learner.device == "cuda" else 0
+        # These shares of one GPU add up to at most 1.
+        learner_gpus = 0.4 * (config.learner.device == "cuda")
+        evaluator_gpus = 0.1 * (config.actors.device == "cuda")
+        actor_gpus = math.floor(5000 / count) / 10_000 * (config.actors.device == "cuda")
 
         self.replay = self._place(
             "replay", ReplayHost, [config], scheduling_strategy=here, max_concurrency=10_000
@@ -56,8 +59,14 @@ class RaySystem:
             self._place(f"actor-{index}", ActorHost, [*common, self.replay, index], **needs)
             for index in range(count)
         ]
-        self._evaluator_arguments, self._here = common, here
         self._loops = {host.run.remote(): name for name, host in self._hosts.items() if name != "replay"}
+        self._evaluator = cache(
+            lambda: self._place(
+                "evaluator", EvaluatorHost, common, scheduling_strategy=here, num_gpus=evaluator_gpus
+            )
+        )
+        if ray.cluster_resources()["CPU"] > 2:  # with no core to spare, it starts when it is first needed
+            self._evaluator()
         self._asked: dict[Any, str] = {}
         self._evaluations = 0
         self._evaluation: Any = None
@@ -95,10 +104,8 @@ class RaySystem:
         return _get(self.learner.state.remote(), "learner")
 
     def evaluate(self, policy: Weights, episodes: int) -> None:
-        if "evaluator" not in self._hosts:  # started late, so that it does not slow the start of training
-            self._place("evaluator", EvaluatorHost, self._evaluator_arguments, scheduling_strategy=self._here)
         self._evaluations += 1
-        self._evaluation = self._hosts["evaluator"].evaluate.remote(self._evaluations, policy, episodes)
+        self._evaluation = self._evaluator().evaluate.remote(self._evaluations, policy, episodes)
 
     def played(self) -> Played | None:
         if self._evaluation is None or not ray.wait([self._evaluation], timeout=0)[0]:

@@ -22,15 +22,16 @@ def _learner_threads(config: Config, machine: Machine) -> int:
 
 
 def _actor_cores(config: Config, machine: Machine) -> int:
+    if config.learner.device == "cuda":  # its thread mostly sleeps
+        return machine.cores
     spare = max(1, machine.cores - config.learner.threads)
-    paced_by_cpu = config.replay.ratio is not None and config.learner.device == "cpu"
-    return min(spare, (config.learner.threads + 1) // 2) if paced_by_cpu else spare
+    return spare if config.replay.ratio is None else min(spare, (config.learner.threads + 1) // 2)
 
 
 def _actor_count(config: Config, machine: Machine) -> int:
     cores = _actor_cores(config, machine)
     if config.actors.device == "cuda":  # few processes: each takes turns on the GPU with the learner
-        return min(-(-cores // 5), 4)
+        return -(-min(cores, 16) // 4)
     if config.runtime == "serial":
         return 1
     return max(1, min(cores // config.actors.threads, int(machine.memory_bytes / 4 / PROCESS_BYTES)))
@@ -55,7 +56,7 @@ def _unsent_steps(config: Config) -> float:
 
 def _actor_envs(config: Config, machine: Machine) -> int:
     actors = config.actors
-    wanted = 16 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
+    wanted = 12 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
     return max(1, min(wanted, int(_unsent_steps(config) / (16 + config.learner.n_step))))
 
 
@@ -84,7 +85,7 @@ RULES: dict[str, Callable[[Config, Machine], object]] = {
     "actors.chunk_length": _chunk_length,
     "learner.decode": _decode,
     "learner.prefetch_samples": _prefetch_samples,
-    "eval.threads": lambda config, machine: min(machine.cores, 8),
+    "eval.threads": lambda config, machine: machine.cores,
 }
 
 

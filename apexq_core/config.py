@@ -54,6 +54,9 @@ class NetworkConfig(Section):
     layer_norm: bool = Field(default=False, description="Normalise the hidden layer")
     centre_input: bool = Field(default=False, description="Subtract the mean warm-up frame from every input")
     input_scale: Positive = Field(default=1.0, description="Pixels are multiplied by this over 255")
+    still_scale: Fraction = Field(
+        default=1.0, description="Further factor on a stack's mean frame; below 1, motion stands out"
+    )
     head_init_scale: Positive = Field(default=1.0, description="Factor on the output layer's first weights")
 
 
@@ -61,7 +64,7 @@ class ActorsConfig(Section):
     count: Count = Field(default=1, description="Actor processes")
     envs: Count = Field(default=8, description="Games in each actor")
     threads: Count = Field(default=1, description="Emulator threads in each actor")
-    device: Device = Field(default="cpu", description="Where actors run the network")
+    device: Device = Field(default="cpu", description="Where actors and the evaluator run the network")
     exploration: Literal["ladder", "anneal"] = Field(
         default="ladder", description="A fixed ε for each game, or one falling ε for all"
     )

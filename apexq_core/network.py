@@ -1,5 +1,7 @@
 """The Q-network of Mnih et al. (2015), with the dueling head of Wang et al. (2016)."""
 
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,7 +11,8 @@ from apexq_core.config import NetworkConfig
 from apexq_core.messages import Arrays
 from apexq_core.task import Spec
 
-TILE = 4  # the first convolution's stride
+TILE = 4  # the first convolution's stride, in pixels
+KERNELS, STRIDES = (2, 4, 3), (1, 2, 1)  # over tiles
 
 
 class QNetwork(nn.Module):
@@ -27,13 +30,11 @@ class QNetwork(nn.Module):
         self.config, self.dtype = config, dtype
         tiles = [size // TILE for size in spec.frame_shape]
         tile_channels = spec.stack * TILE * TILE
-        first, second, third = config.channels
-        self.convs = nn.ModuleList(
-            [nn.Conv2d(tile_channels, first, 2), nn.Conv2d(first, second, 4, 2), nn.Conv2d(second, third, 3)]
-        )
+        widths = (tile_channels, *config.channels)
+        self.convs = nn.ModuleList(map(nn.Conv2d, widths, config.channels, KERNELS, STRIDES))
         height, width = ((size - 5) // 2 - 1 for size in tiles)
         hidden = config.hidden * (2 if config.dueling else 1)
-        self.hidden = nn.Linear(height * width * third, hidden)
+        self.hidden = nn.Linear(height * width * widths[-1], hidden)
         self.norm = nn.LayerNorm(hidden) if config.layer_norm else nn.Identity()
         self.advantage = nn.Linear(config.hidden, spec.actions)
         self.value = nn.Linear(config.hidden, 1) if config.dueling else None
@@ -45,25 +46,40 @@ class QNetwork(nn.Module):
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, stacks: Tensor) -> Tensor:
-        return self.q_values(self.inputs(stacks))
+        return self.q_values(self.inputs(stacks), self.trunk())
+
+    def freeze(self) -> Self:
+        """For a network that is never trained: hold the trunk in `dtype`, and save a cast in every pass."""
+        for module in (self.convs, self.hidden):
+            module.to(self.dtype)
+        return self.requires_grad_(False)
 
     def inputs(self, stacks: Tensor) -> Tensor:
         """Tiled, centred pixels, which networks with the same centre can share.
 
-        They stay whole numbers, which bfloat16 holds exactly; the scale goes into the first weights.
+        They stay whole numbers, which bfloat16 holds exactly; the scales go into the first weights.
         """
         pixels = _tiled(stacks).to(self.dtype)
         if self.config.centre_input:
             pixels.sub_(self.centre.to(self.dtype))
         return pixels.permute(0, 3, 1, 2)
 
-    def q_values(self, x: Tensor) -> Tensor:
-        for index, conv in enumerate(self.convs):
-            assert isinstance(conv, nn.Conv2d) and conv.bias is not None
-            weight = conv.weight if index else conv.weight * (self.config.input_scale / 255)
-            x = F.conv2d(x, weight.to(self.dtype), conv.bias.to(self.dtype), conv.stride).relu_()
-        x = x.permute(0, 2, 3, 1).flatten(1)
-        x = F.linear(x, self.hidden.weight.to(self.dtype), self.hidden.bias.to(self.dtype))
+    def trunk(self) -> list[Tensor]:
+        """The weights and biases of the trunk as a pass uses them. Several passes can share them."""
+        first, *rest = (*self.convs.parameters(), *self.hidden.parameters())
+        by_frame = first.float().unflatten(1, (-1, TILE**2))
+        if self.config.still_scale != 1:
+            by_frame = by_frame - (1 - self.config.still_scale) * by_frame.mean(dim=1, keepdim=True)
+        first = (by_frame * (self.config.input_scale / 255)).flatten(1, 2)
+        return [
+            first.to(self.dtype, memory_format=torch.channels_last),
+            *(each.to(self.dtype) for each in rest),
+        ]
+
+    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
+        for index, stride in enumerate(STRIDES):
+            x = F.conv2d(x, trunk[2 * index], trunk[2 * index + 1], stride).relu_()
+        x = F.linear(x.permute(0, 2, 3, 1).flatten(1), *trunk[-2:])
         x = self.norm(x.float()).relu()
         if self.value is None:
             return self.advantage(x)
@@ -86,8 +102,9 @@ class QNetwork(nn.Module):
 
 
 def to_array(tensor: Tensor) -> np.ndarray:
-    """A C-ordered copy on the host."""
-    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
+    """A C-ordered copy on the host. NumPy has no bfloat16."""
+    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+    return tensor.detach().to("cpu", dtype, memory_format=torch.contiguous_format, copy=True).numpy()
 
 
 def _tiled(stacks: Tensor) -> Tensor:

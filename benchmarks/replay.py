@@ -5,7 +5,6 @@ from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
-import psutil
 
 import apexq
 from actors.actor import Actor
@@ -64,9 +63,7 @@ def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]
     changes = {"replay.capacity": capacity, "learner.prefetch_samples": prefetch_samples}
     config = apexq.config("space_invaders", ON_CPU | changes | {"learner.decode": "sampling"})
     recording, rng = random_play(config, 10_000), np.random.default_rng(0)
-    before = psutil.Process().memory_info().rss
     server = filled(config, recording, capacity)
-    resident = psutil.Process().memory_info().rss - before
     request = Request(None, 0, 0, [])
 
     def exchange() -> int:
@@ -87,7 +84,6 @@ def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]
     return {
         "samples_per_second": per_second(exchange),
         "bytes_per_transition": server.stats().nbytes / size,
-        "resident_bytes_per_transition": resident / size,
     }
 
 

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from apexq_core.config import Config
+from apexq_core.device import Branch
 from apexq_core.network import QNetwork
 from apexq_core.td import bootstrap_value, weighted_huber
-from learner.optimizers import make_optimizer
+from learner.optimizers import OPTIMIZERS
 
 
 class DQN:
@@ -20,8 +21,12 @@ class DQN:
     def __init__(self, config: Config, online: QNetwork, frames: Tensor, stack: int) -> None:
         self._config, self._frames = config.learner, frames
         self.online = online
-        self.target = copy.deepcopy(online).requires_grad_(False)
-        self.optimizer = make_optimizer(config.learner, online.parameters())
+        self.target = copy.deepcopy(online).freeze()
+        self._parameters: list[Tensor] = list(online.parameters())
+        self.optimizer = OPTIMIZERS[config.learner.optimizer](
+            self._parameters, config.learner.lr, config.learner.optimizer_eps
+        )
+        self._branches = [Branch(config.learner.device) for _ in range(2)]
         batch_size, device = config.learner.batch_size, frames.device
         self.index = torch.zeros(2, batch_size, stack, dtype=torch.int64, device=device)
         self.columns = torch.zeros(4, batch_size, device=device)
@@ -36,18 +41,23 @@ class DQN:
     def update(self) -> None:
         config = self._config
         action, reward, discount, weight = self.columns
-        with torch.no_grad():
-            state, next_state = self.online.inputs(self.stacks()).chunk(2)
-            next_q = self.target.q_values(next_state)
-            chooser = self.online.q_values(next_state) if config.double else next_q
-            target = reward + discount * bootstrap_value(chooser, next_q)
-        q = self.online.q_values(state).gather(1, action.long()[:, None]).squeeze(1)
-        td_error = target - q
+        state, next_state = self.online.inputs(self.stacks()).chunk(2)
+        trunk = self.online.trunk()
+        with self._branches[0].fork(), torch.no_grad():
+            next_q = self.target.q_values(next_state, self.target.trunk())
+        with self._branches[1].fork(), torch.no_grad():
+            chooser = self.online.q_values(next_state, trunk) if config.double else next_q
+        q = self.online.q_values(state, trunk).gather(1, action.long()[:, None]).squeeze(1)
+        for branch in self._branches:
+            branch.join()
+        td_error = reward + discount * bootstrap_value(chooser, next_q) - q
         loss = weighted_huber(td_error, weight, config.huber_delta)
-        self.optimizer.zero_grad()
+        self.online.zero_grad()
         loss.backward()
-        limit = config.max_grad_norm or float("inf")
-        norm = torch.nn.utils.clip_grad_norm_(self.online.parameters(), limit, foreach=True)
-        self.optimizer.step()
+        gradients = [each.grad for each in self._parameters if each.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        if config.max_grad_norm is not None:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, config.max_grad_norm, norm, foreach=True)
+        self.optimizer.step(gradients)
         with torch.no_grad():
             torch.cat([td_error, torch.stack([loss, q.mean(), norm])], out=self.out)

@@ -51,7 +51,9 @@ class Learner:
         self._stats = LearnerStats()
         self._in_flight: list[_InFlight] = []
         self._priorities: list[Priorities] = []
-        self._update = self._prepare_update()
+        self._update = (
+            self._capture() if device == "cuda" and config.learner.cuda_graph else self._rule.update
+        )
 
     def train(self, work: Work) -> None:
         """Apply the writes, then make an update for each batch. A GPU is left with this work queued."""
@@ -118,19 +120,12 @@ class Learner:
             tensor.copy_(torch.tensor(state.arrays[name]))
         self.updates = state.version.update
 
-    def _prepare_update(self) -> Callable[[], None]:
-        """Create the optimizer's state and, on CUDA, capture the update; then undo those trial updates."""
-        rule = self._rule
-        rule.update()
-        update = (
-            captured(rule.update)
-            if self._device == "cuda" and self._config.learner.cuda_graph
-            else rule.update
-        )
-        rule.online.load_state_dict(rule.target.state_dict())
-        for moments in rule.optimizer.state.values():
-            for tensor in moments.values():
-                tensor.zero_()
+    def _capture(self) -> Callable[[], None]:
+        """Capturing makes real updates, which are undone here."""
+        before = [(tensor, tensor.clone()) for tensor in self._tensors().values()]
+        update = captured(self._rule.update)
+        for tensor, value in before:
+            tensor.copy_(value)
         return update
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -139,9 +134,9 @@ class Learner:
             for role, network in self._networks.items()
             for name, tensor in network.state_dict().items()
         }
-        for name, parameter in self._rule.online.named_parameters():
-            for kind, tensor in self._rule.optimizer.state[parameter].items():
-                tensors[f"optimizer.{name}.{kind}"] = tensor
+        names = [name for name, _ in self._rule.online.named_parameters()]
+        for kind, state in self._rule.optimizer.state.items():
+            tensors |= {f"optimizer.{name}.{kind}": each for name, each in zip(names, state, strict=True)}
         return tensors
 
     @torch.no_grad()

@@ -1,46 +1,65 @@
-"""Optimizers whose step CUDA can capture."""
+"""Optimizers whose state exists from the start and never moves, so that CUDA can capture their step.
 
-from collections.abc import Iterable
+They do not derive from torch.optim.Optimizer, whose first use spends seconds importing the compiler.
+"""
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
-from apexq_core.config import LearnerConfig
+
+class Adam:
+    def __init__(self, parameters: list[Tensor], lr: float, eps: float) -> None:
+        self._parameters, self._lr, self._eps = parameters, lr, eps
+        self.state = _moments(parameters) | {"step": [each.new_zeros(()) for each in parameters]}
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor]) -> None:
+        adam(
+            self._parameters,
+            gradients,
+            exp_avgs=self.state["mean"],
+            exp_avg_sqs=self.state["square"],
+            max_exp_avg_sqs=[],
+            state_steps=self.state["step"],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self._lr,
+            weight_decay=0.0,
+            eps=self._eps,
+            maximize=False,
+        )
 
 
-class CentredRMSprop(torch.optim.Optimizer):
+class CentredRMSprop:
     """RMSprop as the DQN papers use it (Graves, 2013), with `eps` under the root.
 
-    torch adds `eps` outside the root, where the papers' values would damp a thousand times less.
+    torch adds `eps` outside the root, where the papers' values would damp hundreds of times less.
     """
 
     DECAY = 0.95
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, eps: float) -> None:
-        super().__init__(parameters, {"lr": lr, "eps": eps})
-        for parameter in self.param_groups[0]["params"]:
-            self.state[parameter] = {name: torch.zeros_like(parameter) for name in ("mean", "square")}
+    def __init__(self, parameters: list[Tensor], lr: float, eps: float) -> None:
+        self._parameters, self._lr, self._eps = parameters, lr, eps
+        self.state = _moments(parameters)
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        parameters = group["params"]
-        gradients = [parameter.grad for parameter in parameters]
-        mean, square = ([self.state[each][name] for each in parameters] for name in ("mean", "square"))
+    def step(self, gradients: list[Tensor]) -> None:
+        mean, square = self.state["mean"], self.state["square"]
         torch._foreach_lerp_(mean, gradients, 1 - self.DECAY)
         torch._foreach_mul_(square, self.DECAY)
         torch._foreach_addcmul_(square, gradients, gradients, 1 - self.DECAY)
         spread = torch._foreach_addcmul(square, mean, mean, -1)
         torch._foreach_clamp_min_(spread, 0.0)  # rounding can take a steady gradient's variance below 0
-        torch._foreach_add_(spread, group["eps"])
+        torch._foreach_add_(spread, self._eps)
         torch._foreach_sqrt_(spread)
-        torch._foreach_addcdiv_(parameters, gradients, spread, -group["lr"])
+        torch._foreach_addcdiv_(self._parameters, gradients, spread, -self._lr)
 
 
-def make_optimizer(config: LearnerConfig, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
-    if config.optimizer == "rmsprop":
-        return CentredRMSprop(parameters, config.lr, config.optimizer_eps)
-    capturable = config.device == "cuda"
-    return torch.optim.Adam(
-        parameters, config.lr, eps=config.optimizer_eps, fused=True, capturable=capturable
-    )
+OPTIMIZERS: dict[str, type[Adam] | type[CentredRMSprop]] = {"adam": Adam, "rmsprop": CentredRMSprop}
+
+
+def _moments(parameters: list[Tensor]) -> dict[str, list[Tensor]]:
+    return {name: [torch.zeros_like(each) for each in parameters] for name in ("mean", "square")}

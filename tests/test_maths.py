@@ -8,7 +8,7 @@ from apexq_core.network import QNetwork
 from apexq_core.returns import n_step_returns
 from apexq_core.task import Spec
 from apexq_core.td import bootstrap_value, weighted_huber
-from learner.optimizers import CentredRMSprop
+from learner.optimizers import Adam, CentredRMSprop
 
 ATARI = Spec((84, 84), stack=4, actions=6)
 
@@ -43,20 +43,31 @@ def test_dueling_q_does_not_depend_on_the_batch():
 
 
 def test_tiled_network_equals_the_nature_convolutions_on_centred_pixels():
-    network = QNetwork(NetworkConfig(dueling=False, centre_input=True, input_scale=4), ATARI)
+    network = QNetwork(
+        NetworkConfig(dueling=False, centre_input=True, input_scale=4, still_scale=0.25), ATARI
+    )
     stacks = torch.randint(256, (3, 4, 84, 84), dtype=torch.uint8)
     network.centre_on(stacks[:, 0])
     first, second, third = network.convs
     kernel = first.weight.reshape(32, 4, 4, 4, 2, 2).permute(0, 1, 4, 2, 5, 3).reshape(32, 4, 8, 8)
     x = (stacks - stacks[:, 0].float().mean(0).round()) * 4 / 255
+    x -= 0.75 * x.mean(dim=1, keepdim=True)
     x = third(second(F.conv2d(x, kernel, first.bias, stride=4).relu()).relu()).relu()
     expected = network.advantage(network.hidden(x.permute(0, 2, 3, 1).flatten(1)).relu())
     torch.testing.assert_close(network(stacks), expected)
 
 
+def test_adam_is_torchs():
+    ours, theirs = torch.ones(3), torch.ones(3)
+    optimizer, reference = Adam([ours], lr=0.1, eps=0.01), torch.optim.Adam([theirs], lr=0.1, eps=0.01)
+    for theirs.grad in torch.randn(5, 3):
+        optimizer.step([theirs.grad])
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_rmsprop_is_centred_with_eps_under_the_root():
     parameter = torch.zeros(1, requires_grad=True)
     optimizer = CentredRMSprop([parameter], lr=0.1, eps=0.06)
-    parameter.grad = torch.tensor([2.0])
-    optimizer.step()  # mean 0.1, square 0.2, so the root is of 0.2 - 0.01 + 0.06
+    optimizer.step([torch.tensor([2.0])])  # mean 0.1, square 0.2, so the root is of 0.2 - 0.01 + 0.06
     assert parameter.item() == pytest.approx(-0.1 * 2 / 0.5)

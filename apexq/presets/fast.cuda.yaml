@@ -7,7 +7,7 @@ replay:
   ratio: 8
 learner:
   batch_size: 512
-  lr: 3e-4
+  publish_seconds: 0.5
 eval:
   time_share: 0.04
 stop:

@@ -1,0 +1,175 @@
+"""python -m benchmarks PART [KEY=VALUE ...]: each result is printed, and added to OUT/results.jsonl."""
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import click
+
+from apexq.machine import this_machine
+from benchmarks import emulator, peers, runs
+
+NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
+SMALL_REPLAY = ["replay.capacity=50_000", f"replay.warmup={peers.WARMUP}"]
+
+_words = click.argument("words", nargs=-1)
+
+
+class Results:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        out.mkdir(parents=True, exist_ok=True)
+
+    def new_run(self, name: str) -> Path:
+        return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.out))
+
+    def add(self, measure: str, **values: Any) -> None:
+        with (self.out / "results.jsonl").open("a") as file:
+            file.write(json.dumps({"measure": measure, **values}) + "\n")
+        shown = {key: round(value, 2) if isinstance(value, float) else value for key, value in values.items()}
+        click.echo(f"{measure}: " + ", ".join(f"{key} {value}" for key, value in shown.items()))
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """In a new process, so that no library's threads or memory outlive its turn."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@click.group()
+@click.option("--out", type=Path, default="runs/benchmarks", show_default=True)
+@click.pass_context
+def cli(context: click.Context, out: Path) -> None:
+    """apexq's benchmarks. KEY=VALUE words go to `apexq train`. Use a quiet machine."""
+    context.obj = Results(out)
+
+
+@cli.command()
+@click.option("--game", default="pong", show_default=True)
+@click.option(
+    "--seed", "seeds", type=int, multiple=True, default=(101, 102, 103, 104, 105), show_default=True
+)
+@click.option("--minutes", default=10.0, show_default=True, help="Give up after this long.")
+@click.option("--recheck/--no-recheck", default=True, help="Play 30 more games with `apexq eval`.")
+@_words
+@click.pass_obj
+def pong(
+    results: Results, game: str, seeds: Sequence[int], minutes: float, recheck: bool, words: Sequence[str]
+) -> None:
+    """Seconds from the command until it ends with a confirmed 18."""
+    for seed in seeds:
+        stop = [f"seed={seed}", "stop.score=18", f"stop.minutes={minutes}", *words]
+        results.add(
+            "pong",
+            game=game,
+            seed=seed,
+            words=words,
+            **runs.score(game, results.new_run("pong"), stop, recheck),
+        )
+
+
+@cli.command()
+@click.option("--game", "games", multiple=True, default=("breakout", "space_invaders", "seaquest", "qbert"))
+@click.option("--minutes", default=15.0, show_default=True)
+@click.option("--peer/--no-peer", default=True, help="Run Stable-Baselines3's DQN for as long.")
+@click.option("--recheck/--no-recheck", default=True, help="Play 30 more games with `apexq eval`.")
+@_words
+@click.pass_obj
+def games(
+    results: Results, games: Sequence[str], minutes: float, peer: bool, recheck: bool, words: Sequence[str]
+) -> None:
+    """The score after a fixed time."""
+    for game in games:
+        ours = runs.score(game, results.new_run(game), [f"stop.minutes={minutes}", *words], recheck)
+        results.add("score", library="apexq", game=game, minutes=minutes, words=words, **ours)
+        if peer:
+            results.add(
+                "score",
+                library="sb3",
+                game=game,
+                minutes=minutes,
+                **alone(peers.sb3_zoo_score, game, minutes),
+            )
+
+
+@cli.command()
+@click.option("--seconds", default=15.0, show_default=True, help="Of training, for each figure.")
+@click.option("--repeats", default=3, show_default=True)
+@_words
+@click.pass_obj
+def throughput(results: Results, seconds: float, repeats: int, words: Sequence[str]) -> None:
+    """Env steps a second while training on the CPU, in turn with RLlib and Stable-Baselines3."""
+    rivals = {
+        "rllib": (NATURE, peers.rllib_env_steps_per_second),
+        "sb3": (["--preset", "dqn"], peers.sb3_env_steps_per_second),
+    }
+    for name, (preset, peer) in rivals.items():
+        for batch_size, ratio in ((32, 8), (512, 1.28)):
+            work = [*preset, *SMALL_REPLAY, f"learner.batch_size={batch_size}", f"replay.ratio={ratio}"]
+            work += ["learner.device=cpu", *words]
+            ours, theirs = [], []
+            for _ in range(repeats):
+                ours.append(
+                    runs.throughput(results.new_run(name), seconds + 12, work)["env_steps_per_second"]
+                )
+                theirs.append(alone(peer, batch_size, ratio, seconds))
+            figures = {"apexq": ours, name: theirs, "speedup": median(ours) / median(theirs)}
+            results.add("throughput", batch_size=batch_size, ratio=ratio, words=words, **figures)
+
+
+@cli.command()
+@click.pass_obj
+def parts(results: Results) -> None:
+    """The actor, the replay server and the delivery of batches, each on one core."""
+    from benchmarks import replay
+
+    results.add("actor_share", **{game: emulator.actor_share(game) for game in ("pong", "seaquest")})
+    sizes = {game: replay.bytes_per_transition(game) for game in replay.TEN_GAMES}
+    results.add("bytes_per_transition", mean=sum(sizes.values()) / len(sizes), **sizes)
+    for capacity in (100_000, 2_000_000, 3_000_000):
+        results.add("replay_server", capacity=capacity, **alone(replay.server_rate, capacity))
+    results.add("delivery", apexq=alone(replay.delivery_rate), cpprb=alone(peers.cpprb_samples_per_second))
+
+
+@cli.command()
+@click.option("--seconds", default=25.0, show_default=True, help="For each run, start-up included.")
+@click.option("--device", default="cuda", show_default=True, help="cpu rehearses it.")
+@_words
+@click.pass_obj
+def learner(results: Results, seconds: float, device: str, words: Sequence[str]) -> None:
+    """Samples a second, Nature dueling at batch 512, unpaced behind the replay server and live actors."""
+    work = [*NATURE, "replay.warmup=10_000", "replay.capacity=500_000", f"learner.device={device}"]
+    work += ["actors.device=cpu", f"actors.count={max(1, this_machine().cores // 2)}", *words]
+    for graph in (True, False):
+        rates = runs.throughput(results.new_run("learner"), seconds, [*work, f"learner.cuda_graph={graph}"])
+        results.add("learner", cuda_graph=graph, words=words, **rates)
+    results.add("learner", library="sb3", samples_per_second=alone(peers.sb3_samples_per_second, 512, device))
+
+
+@cli.command()
+@click.option("--seconds", default=40.0, show_default=True, help="Start-up included.")
+@click.option("--emulator/--no-emulator", "with_emulator", default=True, help="Also time the emulator alone.")
+@_words
+@click.pass_obj
+def system(results: Results, seconds: float, with_emulator: bool, words: Sequence[str]) -> None:
+    """Frames a second of the default preset, and of the emulator alone on every core."""
+    if with_emulator:
+        results.add("emulator", frames_per_second=emulator.frames_per_second(this_machine().cores))
+    results.add("system", words=words, **runs.throughput(results.new_run("system"), seconds, words))
+
+
+@cli.command()
+@click.pass_obj
+def commands(results: Results) -> None:
+    """Seconds that the short commands take."""
+    for words in (["--help"], ["config", "pong"]):
+        results.add("command", words=words, seconds=median(runs.command(*words)[0] for _ in range(5)))
+
+
+if __name__ == "__main__":
+    cli()

@@ -1,0 +1,162 @@
+"""Other libraries on the same work. Each is imported only when it is measured."""
+
+import time
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from benchmarks.timing import per_second
+
+WARMUP = 1000
+
+
+def _sb3_env(game: str, envs: int, **wrappers: Any) -> Any:
+    import ale_py  # noqa: F401  # registers the games
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    name = f"{game.title().replace('_', '')}NoFrameskip-v4"
+    return VecFrameStack(make_atari_env(name, envs, seed=0, wrapper_kwargs=wrappers), 4)
+
+
+def _sb3_dqn(batch_size: int, ratio: float, device: str) -> Any:
+    """With batched acting and fused Adam, both faster than its defaults."""
+    from stable_baselines3 import DQN
+
+    steps_per_update = round(batch_size / ratio)
+    envs = min(steps_per_update, 16)
+    model = DQN(
+        "CnnPolicy",
+        _sb3_env("pong", envs),
+        buffer_size=50_000,
+        learning_starts=WARMUP,
+        batch_size=batch_size,
+        train_freq=steps_per_update // envs,
+        policy_kwargs={"optimizer_kwargs": {"fused": True}},
+        device=device,
+    )
+    return model.learn(WARMUP + steps_per_update)
+
+
+def sb3_env_steps_per_second(batch_size: int, ratio: float, seconds: float) -> float:
+    model = _sb3_dqn(batch_size, ratio, "cpu")
+
+    def learn() -> int:
+        before = model.num_timesteps
+        return model.learn(400, reset_num_timesteps=False).num_timesteps - before
+
+    return per_second(learn, seconds, repeats=1)
+
+
+def sb3_samples_per_second(batch_size: int, device: str) -> float:
+    """Its update alone, from its own replay buffer, with no games running."""
+    model = _sb3_dqn(batch_size, 8, device)
+    return per_second(lambda: model.train(gradient_steps=4, batch_size=batch_size) or 4 * batch_size, 1)
+
+
+def sb3_zoo_score(game: str, minutes: float, episodes: int = 30) -> dict[str, Any]:
+    """DQN with the RL Zoo's Atari settings for its 10M steps, stopped by the clock."""
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    deadline = time.monotonic() + minutes * 60
+    model = DQN(
+        "CnnPolicy",
+        _sb3_env(game, 1),
+        learning_rate=1e-4,
+        buffer_size=100_000,
+        learning_starts=100_000,
+        batch_size=32,
+        train_freq=4,
+        target_update_interval=1000,
+        exploration_fraction=0.1,
+        exploration_final_eps=0.01,
+        seed=0,
+        device="cpu",
+    ).learn(10_000_000, callback=lambda *_: time.monotonic() < deadline)
+    model.exploration_rate = 0.001
+    env = _sb3_env(game, 5, clip_reward=False)
+    scores, _ = evaluate_policy(model, env, episodes, deterministic=False, return_episode_rewards=True)
+    return {"frames": 4 * model.num_timesteps, "recheck": fmean(scores)}
+
+
+def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) -> float:
+    """Dueling, double, prioritized and 3-step, in one process, which on two cores beats remote runners."""
+    import ale_py  # noqa: F401
+    import gymnasium
+    from ray import tune
+    from ray.rllib.algorithms.dqn import DQNConfig
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+    from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
+
+    import apexq
+    from apexq.machine import this_machine
+    from apexq.ray_start import ray_session
+
+    def pong(_: object) -> Any:
+        env = gymnasium.make("ALE/Pong-v5", frameskip=1, repeat_action_probability=0.0)
+        return wrap_atari_for_new_api_stack(env, dim=84, framestack=4)
+
+    steps_per_update = round(batch_size / ratio)
+    envs = min(steps_per_update, 16)
+    network = DefaultModelConfig(
+        conv_filters=[[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]], head_fcnet_hiddens=[512]
+    )
+    config = (
+        DQNConfig()
+        .environment("pong", clip_rewards=True)
+        .env_runners(
+            num_env_runners=0, num_envs_per_env_runner=envs, rollout_fragment_length=steps_per_update // envs
+        )
+        .rl_module(model_config=network)
+        .reporting(min_time_s_per_iteration=1, min_sample_timesteps_per_iteration=1)
+        .training(
+            train_batch_size_per_learner=batch_size,
+            n_step=3,
+            num_steps_sampled_before_learning_starts=WARMUP,
+            replay_buffer_config={
+                "type": "PrioritizedEpisodeReplayBuffer",
+                "capacity": 50_000,
+                "alpha": 0.6,
+                "beta": 0.4,
+            },
+        )
+    )
+    with ray_session(apexq.config(), this_machine(), address=None):
+        tune.register_env("pong", pong)
+        algorithm, played = config.build_algo(), 0
+
+        def iterate() -> int:
+            nonlocal played
+            before, played = played, int(algorithm.train()["env_runners"]["num_env_steps_sampled_lifetime"])
+            return played - before
+
+        while played < WARMUP:
+            iterate()
+        return per_second(iterate, seconds, repeats=1)
+
+
+def cpprb_samples_per_second(capacity: int = 100_000, batch_size: int = 512) -> float:
+    """Prioritized stacks from shared frames, with a new transition for every eight samples."""
+    from cpprb import PrioritizedReplayBuffer
+
+    columns = {"obs": {"shape": (84, 84, 4), "dtype": np.uint8}, "act": {}, "rew": {}, "done": {}}
+    buffer = PrioritizedReplayBuffer(capacity, columns, next_of="obs", stack_compress="obs")
+    rng, arrivals = np.random.default_rng(0), batch_size // 8
+    frames = rng.integers(256, size=(arrivals, 84, 84), dtype=np.uint8)
+    stacks = np.stack([np.roll(frames, 3 - place, axis=0) for place in range(4)], axis=-1)
+    zeros, following = np.zeros(arrivals), np.roll(stacks, -1, axis=0)
+
+    def add() -> None:
+        buffer.add(obs=stacks, next_obs=following, act=zeros, rew=zeros, done=zeros)
+
+    for _ in range(capacity // arrivals):
+        add()
+
+    def deliver() -> int:
+        add()
+        buffer.update_priorities(buffer.sample(batch_size, beta=0.4)["indexes"], rng.random(batch_size))
+        return batch_size
+
+    return per_second(deliver)
