@@ -33,6 +33,7 @@ class AtariGames:
         self.actions = len(self._env.ale.get_action_set())
 
     def reset(self, seeds: np.ndarray) -> Outcome:
+        frames: np.ndarray
         frames, info = self._env.reset(seed=seeds)
         never = np.zeros(len(seeds), bool)
         return Outcome(frames[:, 0], np.zeros(len(seeds)), never, never, info["lives"])

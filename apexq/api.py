@@ -1,8 +1,6 @@
 """The Python interface, which the command line calls too. Heavy modules are imported when first needed."""
 
-import itertools
 import os
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
@@ -45,7 +43,7 @@ def train(
     """Train an agent, and return the run's summary; its "run" is the run folder.
 
     `overrides` has dotted or nested keys, and wins over the `config` file, which wins over the preset.
-    Raises InputError before anything is written, or RunError if the run fails. Ctrl-C saves first, and
+    Raises InputError before training starts, or RunError if the run fails. Ctrl-C saves first, and
     then raises KeyboardInterrupt.
     """
     from apexq.machine import this_machine
@@ -57,8 +55,11 @@ def train(
     resolved = resolve(preset, _layers(game, overrides, config), machine, local_actors=address is None)
     if address is not None and resolved.runtime == "serial":
         raise InputError("--address needs runtime=ray")
-    folder = RunFolder.unused(_new_run_path(resolved.env.id) if out is None else Path(out).expanduser())
     claim_role_packages()
+    if out is None:
+        folder = RunFolder.create_under(Path("runs"), resolved)
+    else:
+        folder = RunFolder.create(Path(out).expanduser(), resolved)
 
     from actors.atari import AtariTask
     from apexq.driver import run
@@ -142,9 +143,3 @@ def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> li
     if named and changes.get("env.id", named["env.id"]) != named["env.id"]:
         raise InputError(f"two games were given: {named['env.id']} and env.id={changes['env.id']}")
     return [{} if file is None else settings.from_file(Path(file).expanduser()), named, changes]
-
-
-def _new_run_path(game: str) -> Path:
-    stem = f"runs/{game}-{time.strftime('%Y%m%d-%H%M%S')}"
-    paths = (Path(f"{stem}-{count}" if count > 1 else stem) for count in itertools.count(1))
-    return next(path for path in paths if not path.exists())

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from apexq.events import Events
 from apexq.interrupts import Interrupts
-from apexq.machine import Machine
+from apexq.machine import Machine, keep_freed_memory
 from apexq.metrics import Line, Meter
 from apexq.progress import Progress
 from apexq.run_folder import FORMAT, RunFolder
@@ -33,9 +33,12 @@ def run(
     started, progress = time.monotonic(), Progress(config, quiet)
     with Interrupts() as interrupts, ExitStack() as stack:
         progress.begin(folder.path)
-        system = stack.enter_context(_system(config, task, machine, address))
+        try:
+            system = stack.enter_context(_system(config, task, machine, address))
+        except BaseException:
+            folder.discard()
+            raise
         interrupts.install()
-        folder.create(config)
         events = stack.enter_context(closing(Events(folder.path)))
         cores = 1 if config.runtime == "serial" else machine.cores
         scorer = Scorer(config, system, folder, cores, started)
@@ -47,6 +50,7 @@ def _system(config: Config, task: Task, machine: Machine, address: str | None) -
     if config.runtime == "serial":
         from apexq.serial import SerialSystem, torch_threads
 
+        keep_freed_memory()
         with torch_threads(config.learner.threads):
             yield SerialSystem(config, task)
         return

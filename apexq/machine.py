@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import platform
 import runpy
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,14 @@ def this_machine() -> Machine:
     return Machine(
         max(1, int(min(cores, quota))), int(min(psutil.virtual_memory().total, limit)), _gpu_bytes()
     )
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. Otherwise each update faults in its tensors page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for option, size in {trim_threshold: 2**30, top_pad: 2**26, mmap_threshold: 2**28}.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def cgroup_limits(membership: Path, root: Path) -> tuple[float, float]:

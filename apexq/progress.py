@@ -46,8 +46,9 @@ class Progress:
 
     def _fields(self, line: Line) -> dict[str, str]:
         capacity, left = self._config.replay.capacity, self._seconds_left(line)
+        bound = "" if self._config.stop.score is None else "at most "
         return {
-            "time": _clock(line["seconds"]) + ("" if left is None else f", {_clock(left)} left"),
+            "time": _clock(line["seconds"]) + ("" if left is None else f", {bound}{_clock(left)} left"),
             "frames": f"{line['frames']:,} ({line['frames_per_second']:,.0f}/s)",
             "updates": f"{line['updates']:,} ({line['updates_per_second']:,.0f}/s)",
             "replay": f"{line['replay_size'] / capacity:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB",
@@ -57,7 +58,6 @@ class Progress:
         }
 
     def _seconds_left(self, line: Line) -> float | None:
-        """At most: `stop.score` may come sooner."""
         stop, limits = self._config.stop, []
         if stop.minutes is not None:
             limits.append(stop.minutes * 60 - line["seconds"])

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import ray
 
+from apexq.machine import keep_freed_memory
 from apexq.role_imports import claim_role_packages
 from apexq.system import Played
 from apexq_core.chunk import Chunks
@@ -92,6 +93,7 @@ class _Host:
 
     def __init__(self, environ: dict[str, str], threads: int, niceness: int = 0) -> None:
         os.environ.update(environ)
+        keep_freed_memory()
         import torch
 
         def prepare(niceness: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+import time
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
@@ -18,7 +19,7 @@ from apexq_core.messages import Weights
 from apexq_core.task import Task
 
 TICK_SECONDS = 0.4
-ANSWER_SECONDS = 300  # a role that is silent for this long has hung
+ANSWER_SECONDS = 300  # a role that is silent for this long has hung, or has found no node with room
 
 
 def check_cluster(config: Config) -> None:
@@ -68,6 +69,7 @@ class RaySystem:
         if ray.cluster_resources()["CPU"] > 2:  # with no core to spare, it starts when it is first needed
             self._evaluator()
         self._asked: dict[Any, str] = {}
+        self._deadline = 0.0
         self._evaluations = 0
         self._evaluation: Any = None
         self._snapshot = Snapshot()
@@ -120,10 +122,13 @@ class RaySystem:
 
     def _poll(self) -> None:
         """Refresh the snapshot. Roles that are still starting answer in a later call."""
-        self._asked = self._asked or {
-            host.status.remote(): name for name, host in self._hosts.items() if name != "evaluator"
-        }
-        if ray.wait(list(self._asked), num_returns=len(self._asked), timeout=TICK_SECONDS)[1]:
+        if not self._asked:
+            polled = {name: host for name, host in self._hosts.items() if name != "evaluator"}
+            self._asked = {host.status.remote(): name for name, host in polled.items()}
+            self._deadline = time.monotonic() + ANSWER_SECONDS
+        if silent := ray.wait(list(self._asked), num_returns=len(self._asked), timeout=TICK_SECONDS)[1]:
+            if time.monotonic() > self._deadline:
+                raise RunError(f"{self._asked[silent[0]]} has not answered for {ANSWER_SECONDS} s")
             return
         replay, (learner, learner_wait), *actors = (
             _get(answer, name) for answer, name in self._asked.items()

@@ -16,19 +16,25 @@ PRESETS = sorted(path.stem for path in _FOLDER.glob("*.yaml") if "." not in path
 
 def resolve(preset: str, layers: Sequence[Settings], machine: Machine, local_actors: bool = True) -> Config:
     """Later layers win over earlier ones, and all of them over the preset."""
-    if preset not in PRESETS:
-        hint = did_you_mean(preset, PRESETS) or f"; choose from {', '.join(PRESETS)}"
-        raise InputError(f"unknown preset {preset!r}{hint}")
-    # Every preset leaves the machine's size open; only `fast` also fits the replay to it.
-    base = {key: "auto" for key in sizing.RULES if key != "replay.capacity"}
-    base |= from_file(_FOLDER / f"{preset}.yaml")
     chosen = {key: value for layer in layers for key, value in layer.items()}
-    config = _sized(base | chosen, machine)
-    if (overlay := _FOLDER / f"{preset}.{config.learner.device}.yaml").exists():
-        config = _sized(base | from_file(overlay) | chosen, machine)
+    config = _sized(preset_settings(preset, "cpu") | chosen, machine)
+    if config.learner.device == "cuda":
+        config = _sized(preset_settings(preset, "cuda") | chosen, machine)
     sizing.check_consistent(config)
     sizing.check_fits(config, machine, local_actors)
     return config
+
+
+def preset_settings(preset: str, device: str) -> Settings:
+    """A preset's differences from the defaults, for a learner on `device`."""
+    if preset not in PRESETS:
+        hint = did_you_mean(preset, PRESETS) or f"; choose from {', '.join(PRESETS)}"
+        raise InputError(f"unknown preset {preset!r}{hint}")
+    # The capacity changes what is learned, so only a preset that says so fits it to the machine.
+    settings: Settings = {key: "auto" for key in sizing.RULES if key != "replay.capacity"}
+    settings |= from_file(_FOLDER / f"{preset}.yaml")
+    overlay = _FOLDER / f"{preset}.{device}.yaml"
+    return settings | from_file(overlay) if overlay.exists() else settings
 
 
 def _sized(settings: Settings, machine: Machine) -> Config:

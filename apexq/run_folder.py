@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,6 +20,10 @@ FORMAT = 1
 Choice = Literal["best", "latest"]
 
 
+class FolderTaken(InputError):
+    pass
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -26,20 +32,38 @@ class RunFolder:
         self._best = self._checkpoints / "best.safetensors"
 
     @classmethod
-    def unused(cls, path: Path) -> Self:
-        """A folder that is missing or empty. Nothing is written yet."""
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise InputError(f"{path} already exists; choose another --out")
-        return cls(path)
-
-    def create(self, config: Config) -> None:
+    def create(cls, path: Path, config: Config) -> Self:
+        """In a folder that is missing or empty. Of two runs that race for it, one gets FolderTaken."""
+        folder = cls(path)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            with self._config.open("x", encoding="utf-8") as file:  # of two runs that race, one is refused
+            path.mkdir(parents=True, exist_ok=True)
+            if any(path.iterdir()):
+                raise FileExistsError
+            with folder._config.open("x", encoding="utf-8") as file:
                 file.write(settings.to_yaml(config))
-            self._checkpoints.mkdir()
+            folder._checkpoints.mkdir()
+        except FileExistsError:
+            raise FolderTaken(f"{path} already exists; choose another --out") from None
         except OSError as error:
-            raise InputError(f"cannot create the run folder {self.path}: {error.strerror}") from None
+            raise InputError(f"cannot create the run folder {path}: {error.strerror}") from None
+        return folder
+
+    @classmethod
+    def create_under(cls, parent: Path, config: Config) -> Self:
+        """With a new name, made of the game and the time."""
+        if os.path.lexists(parent) and not parent.is_dir():
+            raise InputError(f"{parent} is not a folder; choose a run folder with --out")
+        name = f"{config.env.id}-{time.strftime('%Y%m%d-%H%M%S')}"
+        number = 1
+        while True:
+            with suppress(FolderTaken):
+                return cls.create(parent / (f"{name}-{number}" if number > 1 else name), config)
+            number += 1
+
+    def discard(self) -> None:
+        """Empty the folder of a run that never started, so that the same command can be tried again."""
+        self._checkpoints.rmdir()
+        self._config.unlink()
 
     def settings(self) -> settings.Settings:
         if not self._config.is_file():

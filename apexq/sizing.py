@@ -102,6 +102,8 @@ def check_consistent(config: Config) -> None:
         raise InputError(
             f"actors.epsilon_final={actors.epsilon_final} is above actors.epsilon={actors.epsilon}"
         )
+    if config.stop.score is not None and not config.eval.time_share:
+        raise InputError("stop.score needs evaluations during training, but eval.time_share=0")
     if config.dashboard and config.runtime == "serial":
         raise InputError("dashboard=true needs runtime=ray")
 

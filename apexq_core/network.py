@@ -111,4 +111,7 @@ def _tiled(stacks: Tensor) -> Tensor:
     """[B, S, H, W] -> [B, H/4, W/4, S×16]. Each row of a tile moves as one int32."""
     batch, stack, height, width = stacks.shape
     rows = stacks.view(torch.int32).view(batch, stack, height // TILE, TILE, width // TILE)
-    return rows.permute(0, 2, 4, 1, 3).contiguous().view(torch.uint8).flatten(3)
+    rows = rows.transpose(1, 2)
+    if rows.is_cpu:  # two copies with long inner loops beat one with loops of four
+        rows = rows.contiguous()
+    return rows.permute(0, 1, 4, 2, 3).contiguous().view(torch.uint8).flatten(3)

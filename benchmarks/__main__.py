@@ -171,5 +171,38 @@ def commands(results: Results) -> None:
         results.add("command", words=words, seconds=median(runs.command(*words)[0] for _ in range(5)))
 
 
+@cli.command("all")
+@click.pass_context
+def everything(context: click.Context) -> None:
+    """Every table that this machine can fill: about 3 hours on two cores, or 25 minutes with a GPU."""
+    if this_machine().gpu_bytes:
+        context.invoke(learner)
+        context.invoke(system)
+        context.invoke(pong)
+        context.invoke(games, games=("breakout", "space_invaders"), minutes=8, peer=False)
+    else:
+        for part in (commands, parts, throughput, pong, games):
+            context.invoke(part)
+        context.invoke(pong, game="ALE/Pong-v5")
+
+
+@cli.command()
+@click.argument("picture", type=Path)
+@click.pass_obj
+def curves(results: Results, picture: Path) -> None:
+    """Draw the Pong runs of OUT/results.jsonl."""
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(figsize=(7, 3.2), layout="constrained")
+    for line in map(json.loads, (results.out / "results.jsonl").read_text().splitlines()):
+        if line["measure"] == "pong":
+            seconds, _, scores = zip(*line["curve"], strict=True)
+            axes.plot(seconds, scores, marker=".", label=f"seed {line['seed']}")
+    axes.axhline(18, color="grey", linestyle=":")
+    axes.set(xlabel="seconds from the command to the weights", ylabel="Pong score", xlim=0, ylim=(-22, 22))
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(picture, dpi=110)
+
+
 if __name__ == "__main__":
     cli()

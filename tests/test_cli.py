@@ -161,7 +161,8 @@ def test_a_mistake_exits_2_with_one_line_and_writes_nothing(words, cause, tmp_pa
     done = apexq(*words.split(), cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert cause in done.stderr
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["notes", "taken"]
+    assert sorted(path.name for path in tmp_path.rglob("*") if path.is_file()) == ["notes"]
+    assert (tmp_path / "taken/notes").read_text() == "mine"
 
 
 def test_config_loads_neither_torch_nor_ray(tmp_path):

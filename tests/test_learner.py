@@ -131,8 +131,7 @@ def test_saving_and_loading_changes_no_bit(optimizer, tmp_path):
     changes = {"learner.optimizer": optimizer, "learner.target_period": 7, "learner.average_updates": 50}
     config, work = fixed_work(changes | {"network.centre_input": True}, batches=20)
     straight = Learner(config, TASK.spec)
-    folder = RunFolder(tmp_path)
-    folder.create(config)
+    folder = RunFolder.create(tmp_path, config)
     for each in work[:10]:
         straight.train(each)
     folder.save_checkpoint(straight.state(), keep=1)

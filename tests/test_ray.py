@@ -119,7 +119,7 @@ def test_an_error_in_an_actor_fails_the_run_with_its_cause(tmp_path):
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "failed"
 
 
-def test_a_cluster_that_is_too_small_is_refused_before_anything_is_written(tmp_path):
+def test_a_cluster_that_is_too_small_is_refused_and_the_folder_stays_free(tmp_path):
     address = ray.get_runtime_context().gcs_address
     words = ["train", "pong", "--address", address, "--out", tmp_path / "run", "actors.count=3"]
     environ = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -130,4 +130,4 @@ def test_a_cluster_that_is_too_small_is_refused_before_anything_is_written(tmp_p
         2,
         "apexq: actors.count=3, but the Ray cluster has CPU cores for 2\n",
     )
-    assert not (tmp_path / "run").exists()
+    assert not any((tmp_path / "run").iterdir())

@@ -44,7 +44,7 @@ PLAIN = {"learner.double": False, "network.dueling": False, "replay.prioritized"
 
 
 def run(config, task, path):
-    return driver.run(config, task, RunFolder(path), this_machine(), quiet=True)
+    return driver.run(config, task, RunFolder.create(path, config), this_machine(), quiet=True)
 
 
 def q_error(config, path):
@@ -146,8 +146,16 @@ def test_a_run_folder_of_format_1_opens(tmp_path):
     folder = RunFolder(tmp_path / "run")
     for choice in ("best", "latest"):
         result = apexq.evaluate(folder.path, {"eval.max_episode_frames": 400}, episodes=1, checkpoint=choice)
-        assert (result["game"], result["checkpoint"], result["scores"]) == ("pong", choice, [-1])
+        assert (result["game"], result["checkpoint"], result["updates"]) == ("pong", choice, 9)
     config, state = apexq.config(config=folder.path / "config.yaml"), folder.latest_checkpoint()
     learner = Learner(config, AtariTask(config.env).spec)
     learner.load(state)
     assert same(learner.state().arrays, state.arrays)
+    stack = (torch.arange(4 * 84 * 84) % 251).to(torch.uint8).view(1, 4, 84, 84)
+    assert learner._rule.online(stack)[0].tolist() == pytest.approx(
+        [0.01599, -0.08306, -0.03544, -0.03235, -0.0323, 0.01356], abs=1e-4
+    )
+
+
+def test_runs_started_in_the_same_second_get_their_own_folders(tmp_path):
+    assert len({RunFolder.create_under(tmp_path, tiny()).path for _ in range(3)}) == 3

@@ -6,7 +6,8 @@ network:
   hidden: 128
   layer_norm: true
   centre_input: true
-  input_scale: 16
+  input_scale: 48
+  still_scale: 0.125
   head_init_scale: 0.1
 actors:
   epsilon: 0.2
