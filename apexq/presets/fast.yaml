@@ -7,7 +7,7 @@ network:
   layer_norm: true
   centre_input: true
   input_scale: 48
-  still_scale: 0.125
+  still_scale: 0.25
   head_init_scale: 0.1
 actors:
   epsilon: 0.2
