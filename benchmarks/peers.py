@@ -11,6 +11,12 @@ from benchmarks.timing import per_second
 WARMUP = 1000
 
 
+def _shape(batch_size: int, ratio: float) -> tuple[int, int]:
+    """Games to step together, and env steps between updates."""
+    steps_per_update = round(batch_size / ratio)
+    return min(steps_per_update, 16), steps_per_update
+
+
 def _sb3_env(game: str, envs: int, **wrappers: Any) -> Any:
     import ale_py  # noqa: F401  # registers the games
     from stable_baselines3.common.env_util import make_atari_env
@@ -24,8 +30,7 @@ def _sb3_dqn(batch_size: int, ratio: float, device: str) -> Any:
     """With batched acting and fused Adam, both faster than its defaults."""
     from stable_baselines3 import DQN
 
-    steps_per_update = round(batch_size / ratio)
-    envs = min(steps_per_update, 16)
+    envs, steps_per_update = _shape(batch_size, ratio)
     model = DQN(
         "CnnPolicy",
         _sb3_env("pong", envs),
@@ -98,8 +103,7 @@ def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) ->
         env = gymnasium.make("ALE/Pong-v5", frameskip=1, repeat_action_probability=0.0)
         return wrap_atari_for_new_api_stack(env, dim=84, framestack=4)
 
-    steps_per_update = round(batch_size / ratio)
-    envs = min(steps_per_update, 16)
+    envs, steps_per_update = _shape(batch_size, ratio)
     network = DefaultModelConfig(
         conv_filters=[[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]], head_fcnet_hiddens=[512]
     )
@@ -107,12 +111,15 @@ def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) ->
         DQNConfig()
         .environment("pong", clip_rewards=True)
         .env_runners(
-            num_env_runners=0, num_envs_per_env_runner=envs, rollout_fragment_length=steps_per_update // envs
+            num_env_runners=0,
+            num_envs_per_env_runner=envs,
+            rollout_fragment_length=max(4, steps_per_update // envs),
         )
         .rl_module(model_config=network)
         .reporting(min_time_s_per_iteration=1, min_sample_timesteps_per_iteration=1)
         .training(
             train_batch_size_per_learner=batch_size,
+            training_intensity=ratio,
             n_step=3,
             num_steps_sampled_before_learning_starts=WARMUP,
             replay_buffer_config={

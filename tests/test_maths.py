@@ -71,3 +71,5 @@ def test_rmsprop_is_centred_with_eps_under_the_root():
     optimizer = CentredRMSprop([parameter], lr=0.1, eps=0.06)
     optimizer.step([torch.tensor([2.0])])  # mean 0.1, square 0.2, so the root is of 0.2 - 0.01 + 0.06
     assert parameter.item() == pytest.approx(-0.1 * 2 / 0.5)
+    optimizer.step([torch.tensor([-1.0])])  # mean 0.045, square 0.24
+    assert parameter.item() == pytest.approx(-0.4 + 0.1 / (0.24 - 0.045**2 + 0.06) ** 0.5)
