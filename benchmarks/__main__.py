@@ -98,7 +98,7 @@ def games(
 
 
 @cli.command()
-@click.option("--seconds", default=15.0, show_default=True, help="Of training, for each figure.")
+@click.option("--seconds", default=10.0, show_default=True, help="Of training, for each figure.")
 @click.option("--repeats", default=3, show_default=True)
 @_words
 @click.pass_obj
@@ -114,8 +114,9 @@ def throughput(results: Results, seconds: float, repeats: int, words: Sequence[s
             work += ["learner.device=cpu", *words]
             ours, theirs = [], []
             for _ in range(repeats):
+                # Paced actors move in bursts, so the samples give the finer count of env steps.
                 ours.append(
-                    runs.throughput(results.new_run(name), seconds + 12, work)["env_steps_per_second"]
+                    runs.throughput(results.new_run(name), seconds + 12, work)["samples_per_second"] / ratio
                 )
                 theirs.append(alone(peer, batch_size, ratio, seconds))
             figures = {"apexq": ours, name: theirs, "speedup": median(ours) / median(theirs)}
@@ -137,7 +138,7 @@ def parts(results: Results) -> None:
 
 
 @cli.command()
-@click.option("--seconds", default=25.0, show_default=True, help="For each run, start-up included.")
+@click.option("--seconds", default=32.0, show_default=True, help="For each run, start-up included.")
 @click.option("--device", default="cuda", show_default=True, help="cpu rehearses it.")
 @_words
 @click.pass_obj

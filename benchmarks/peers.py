@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from apexq.machine import keep_freed_memory, this_machine
 from benchmarks.timing import per_second
 
 WARMUP = 1000
@@ -96,7 +97,6 @@ def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) ->
     from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
 
     import apexq
-    from apexq.machine import this_machine
     from apexq.ray_start import ray_session
 
     def pong(_: object) -> Any:
@@ -148,6 +148,7 @@ def cpprb_samples_per_second(capacity: int = 100_000, batch_size: int = 512) -> 
     """Prioritized stacks from shared frames, with a new transition for every eight samples."""
     from cpprb import PrioritizedReplayBuffer
 
+    keep_freed_memory()  # as for ours
     columns = {"obs": {"shape": (84, 84, 4), "dtype": np.uint8}, "act": {}, "rew": {}, "done": {}}
     buffer = PrioritizedReplayBuffer(capacity, columns, next_of="obs", stack_compress="obs")
     rng, arrivals = np.random.default_rng(0), batch_size // 8

@@ -9,6 +9,7 @@ import numpy as np
 import apexq
 from actors.actor import Actor
 from actors.atari import AtariTask
+from apexq.machine import keep_freed_memory
 from apexq.serial import torch_threads
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
@@ -91,6 +92,7 @@ def delivery_rate(capacity: int = 100_000) -> float:
     """Samples a second that reach the update as stacks, with a new transition for every eight."""
     config = apexq.config("space_invaders", ON_CPU | {"replay.capacity": capacity, "learner.n_step": 3})
     recording, spec = random_play(config, 10_000), AtariTask(config.env).spec
+    keep_freed_memory()
     server, arrivals = filled(config, recording, capacity), cycle(recording)
     with torch_threads(1):
         feed, learner = Feed(config, spec), Learner(config, spec)
