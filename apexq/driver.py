@@ -96,6 +96,8 @@ class _Driver:
             summary = self._log("interrupted" if reason == "signal" else "finished", stopped_by=reason)
         except Exception as error:
             cause = str(error) if isinstance(error, RunError | OSError) else traceback.format_exc()
+            with suppress(RunError, OSError):  # the learner may be well, whatever else has failed
+                self._save()
             with suppress(OSError):
                 self._log("failed", error=cause)
             raise RunError(cause) from error

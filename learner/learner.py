@@ -20,6 +20,7 @@ from learner.feed import Work, buffer_frames
 
 CENTRE_FRAMES = 2048  # sampled frames that the input's centre is taken from, at most
 AVERAGE_PERIOD = 10  # updates between contributions to the averaged weights
+_ADVICE = "a lower learner.lr may help"
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,6 @@ class Learner:
     def _export(self, network: QNetwork, version: Version) -> Weights:
         self._settle()
         return Weights(version, _finite(network.arrays(), self.updates))
-
-
-_ADVICE = "a lower learner.lr may help"
 
 
 def _finite(arrays: Arrays, updates: int) -> Arrays:

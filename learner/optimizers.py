@@ -23,6 +23,7 @@ class Adam:
             max_exp_avg_sqs=[],
             state_steps=self.state["step"],
             fused=True,
+            capturable=self._parameters[0].is_cuda,
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,

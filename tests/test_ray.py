@@ -113,10 +113,11 @@ class BrokenTask(ScriptedTask):
         return games
 
 
-def test_an_error_in_an_actor_fails_the_run_with_its_cause(tmp_path):
+def test_an_error_in_an_actor_fails_the_run_with_its_cause_and_the_learner_is_saved(tmp_path):
     with pytest.raises(apexq.RunError, match=r"(?s)actor-0 failed.*ZeroDivisionError"):
         run(tiny({"runtime": "ray"}), BrokenTask([0]), tmp_path)
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "failed"
+    assert list((tmp_path / "checkpoints").glob("update-*"))
 
 
 def test_a_cluster_that_is_too_small_is_refused_and_the_folder_stays_free(tmp_path):
