@@ -38,8 +38,8 @@ def preset_settings(preset: str, device: str) -> Settings:
 
 
 def _sized(settings: Settings, machine: Machine) -> Config:
-    known = {key: value for key, value in settings.items() if not (key in sizing.RULES and value == "auto")}
-    for key, rule in sizing.RULES.items():
-        if key not in known:
-            known[key] = rule(validate(known), machine)
+    automatic = [key for key in sizing.RULES if settings.get(key) == "auto"]
+    known = {key: value for key, value in settings.items() if key not in automatic}
+    for key in automatic:
+        known[key] = sizing.RULES[key](validate(known), machine)
     return validate(known)
