@@ -1,7 +1,6 @@
 """The few things that differ between the CPU and CUDA."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 
@@ -29,27 +28,6 @@ def captured(function: Callable[[], None]) -> Callable[[], None]:
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         function()
     return graph.replay
-
-
-class Branch:
-    """Work that a GPU may do beside the main stream's. On the CPU it is simply done in turn."""
-
-    def __init__(self, device: str) -> None:
-        self._stream = torch.cuda.Stream() if device == "cuda" else None
-
-    @contextmanager
-    def fork(self) -> Iterator[None]:
-        """What the block reads must stay alive until `join`."""
-        if self._stream is None:
-            yield
-            return
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            yield
-
-    def join(self) -> None:
-        if self._stream is not None:
-            torch.cuda.current_stream().wait_stream(self._stream)
 
 
 def host_buffer(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> torch.Tensor:

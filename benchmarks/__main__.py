@@ -175,7 +175,7 @@ def commands(results: Results) -> None:
 @cli.command("all")
 @click.pass_context
 def everything(context: click.Context) -> None:
-    """Every table that this machine can fill: about 3 hours on two cores, or 25 minutes with a GPU."""
+    """Every table that this machine can fill: about 3 hours on two cores; half an hour with a GPU."""
     if this_machine().gpu_bytes:
         context.invoke(learner)
         context.invoke(system)

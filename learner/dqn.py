@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from apexq_core.config import Config
-from apexq_core.device import Branch
 from apexq_core.network import QNetwork
 from apexq_core.td import bootstrap_value, weighted_huber
 from learner.optimizers import OPTIMIZERS
@@ -26,7 +25,6 @@ class DQN:
         self.optimizer = OPTIMIZERS[config.learner.optimizer](
             self._parameters, config.learner.lr, config.learner.optimizer_eps
         )
-        self._branches = [Branch(config.learner.device) for _ in range(2)]
         batch_size, device = config.learner.batch_size, frames.device
         self.index = torch.zeros(2, batch_size, stack, dtype=torch.int64, device=device)
         self.columns = torch.zeros(4, batch_size, device=device)
@@ -43,13 +41,10 @@ class DQN:
         action, reward, discount, weight = self.columns
         state, next_state = self.online.inputs(self.stacks()).chunk(2)
         trunk = self.online.trunk()
-        with self._branches[0].fork(), torch.no_grad():
+        with torch.no_grad():
             next_q = self.target.q_values(next_state, self.target.trunk())
-        with self._branches[1].fork(), torch.no_grad():
             chooser = self.online.q_values(next_state, trunk) if config.double else next_q
         q = self.online.q_values(state, trunk).gather(1, action.long()[:, None]).squeeze(1)
-        for branch in self._branches:
-            branch.join()
         td_error = reward + discount * bootstrap_value(chooser, next_q) - q
         loss = weighted_huber(td_error, weight, config.huber_delta)
         self.online.zero_grad()
