@@ -43,8 +43,9 @@ class Policy:
 
     def keep(self, games: np.ndarray) -> None:
         """Drop all but these games. A captured graph keeps its shape, and computes idle rows."""
-        self._rows = self._rows[games]
-        if self._device == "cpu":
+        if self._device == "cuda":
+            self._rows = self._rows[games]
+        else:
             self._rows = np.arange(len(games))
             self._stacks, self._frame, self._ongoing, self._out = (
                 tensor[games] for tensor in (self._stacks, self._frame, self._ongoing, self._out)

@@ -84,8 +84,7 @@ def evaluate(
         raise InputError(f"checkpoint={checkpoint!r}: should be 'best' or 'latest'")
     folder = RunFolder(Path(run).expanduser())
     machine = this_machine()
-    device = "cuda" if machine.gpu_bytes else "cpu"
-    defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
+    defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": machine.device}
     resolved = settings.validate(folder.settings() | defaults | changes)
     checkpoint, policy = folder.policy(checkpoint)
     claim_role_packages()

@@ -19,6 +19,10 @@ class Machine:
     memory_bytes: int
     gpu_bytes: int = 0  # of the first visible GPU; 0 if torch can use none
 
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpu_bytes else "cpu"
+
 
 def this_machine() -> Machine:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

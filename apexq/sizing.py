@@ -75,7 +75,7 @@ def _prefetch_samples(config: Config, machine: Machine) -> int:
 
 # In this order: each rule may read the settings above it.
 RULES: dict[str, Callable[[Config, Machine], object]] = {
-    "learner.device": lambda config, machine: "cuda" if machine.gpu_bytes else "cpu",
+    "learner.device": lambda config, machine: machine.device,
     "actors.device": lambda config, machine: config.learner.device,
     "learner.threads": _learner_threads,
     "actors.count": _actor_count,
