@@ -121,7 +121,7 @@ class LearnerConfig(Section):
         default="arrival", description="Keep all frames decoded (7 kB each), or decode those of each batch"
     )
     prefetch_samples: Count = Field(default=1024, description="Samples fetched from the replay in one call")
-    publish_seconds: Positive = Field(default=0.25, description="Time between broadcasts of the weights")
+    publish_seconds: Positive = Field(default=1.0, description="Time between broadcasts of the weights")
 
 
 class EvalConfig(Section):

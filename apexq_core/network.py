@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
 from apexq_core.messages import Arrays
+from apexq_core.pixels import TILE, gather_input, tiled
 from apexq_core.task import Spec
 
-TILE = 4  # the first convolution's stride, in pixels
 KERNELS, STRIDES = (2, 4, 3), (1, 2, 1)  # over tiles
 
 
@@ -46,7 +46,7 @@ class QNetwork(nn.Module):
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, stacks: Tensor) -> Tensor:
-        return self.q_values(self.inputs(stacks), self.trunk())
+        return self.q_values(self.inputs(stacks.flatten(0, 1)), self.trunk())
 
     def freeze(self) -> Self:
         """For a network that is never trained: hold the trunk in `dtype`, and save a cast in every pass."""
@@ -54,15 +54,12 @@ class QNetwork(nn.Module):
             module.to(self.dtype)
         return self.requires_grad_(False)
 
-    def inputs(self, stacks: Tensor) -> Tensor:
-        """Tiled, centred pixels, which networks with the same centre can share.
+    def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
+        """The stacks `frames[index]`, which networks with the same centre can share.
 
-        They stay whole numbers, which bfloat16 holds exactly; the scales go into the first weights.
+        They are not scaled: the scales go into the first weights.
         """
-        pixels = _tiled(stacks).to(self.dtype)
-        if self.config.centre_input:
-            pixels.sub_(self.centre.to(self.dtype))
-        return pixels.permute(0, 3, 1, 2)
+        return gather_input(frames, index, self.centre, self.dtype).permute(0, 3, 1, 2)
 
     def trunk(self) -> list[Tensor]:
         """The weights and biases of the trunk as a pass uses them. Several passes can share them."""
@@ -91,7 +88,7 @@ class QNetwork(nn.Module):
         """Take the mean of uint8 `frames` [N, H, W] as the zero of every frame of a stack."""
         mean = frames.mean(dim=0, dtype=torch.float32).round().to(torch.uint8)
         stack = self.centre.shape[-1] // TILE**2
-        self.centre.copy_(_tiled(mean.repeat(1, stack, 1, 1))[0])
+        self.centre.copy_(tiled(mean.repeat(1, stack, 1, 1))[0])
 
     def arrays(self) -> Arrays:
         return {name: to_array(tensor) for name, tensor in self.state_dict().items()}
@@ -105,13 +102,3 @@ def to_array(tensor: Tensor) -> np.ndarray:
     """A C-ordered copy on the host. NumPy has no bfloat16."""
     dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
     return tensor.detach().to("cpu", dtype, memory_format=torch.contiguous_format, copy=True).numpy()
-
-
-def _tiled(stacks: Tensor) -> Tensor:
-    """[B, S, H, W] -> [B, H/4, W/4, S×16]. Each row of a tile moves as one int32."""
-    batch, stack, height, width = stacks.shape
-    rows = stacks.view(torch.int32).view(batch, stack, height // TILE, TILE, width // TILE)
-    rows = rows.transpose(1, 2)
-    if rows.is_cpu:  # two copies with long inner loops beat one with loops of four
-        rows = rows.contiguous()
-    return rows.permute(0, 1, 4, 2, 3).contiguous().view(torch.uint8).flatten(3)

@@ -18,6 +18,9 @@ NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1
 SMALL_REPLAY = ["replay.capacity=50_000", f"replay.warmup={peers.WARMUP}"]
 
 _words = click.argument("words", nargs=-1)
+_games = click.option(
+    "--game", "games", multiple=True, default=("breakout", "space_invaders", "seaquest", "qbert")
+)
 
 
 class Results:
@@ -73,8 +76,27 @@ def pong(
         )
 
 
+@cli.command("peer-frames")
+@_games
+@click.option("--minutes", default=15.0, show_default=True)
+@click.pass_obj
+def peer_frames(results: Results, games: Sequence[str], minutes: float) -> None:
+    """The frames that Stable-Baselines3's DQN plays in a given time, from its rates over 15 s."""
+    for game in games:
+        results.add("peer_frames", game=game, frames=alone(peers.sb3_zoo_frames, game, minutes))
+
+
+@cli.command("peer-score")
+@click.argument("game")
+@click.argument("frames", type=int)
+@click.pass_obj
+def peer_score(results: Results, game: str, frames: int) -> None:
+    """Its score after that many frames. This needs no quiet machine."""
+    results.add("score", library="sb3", game=game, **peers.sb3_zoo_score(game, frames=frames))
+
+
 @cli.command()
-@click.option("--game", "games", multiple=True, default=("breakout", "space_invaders", "seaquest", "qbert"))
+@_games
 @click.option("--minutes", default=15.0, show_default=True)
 @click.option("--peer/--no-peer", default=True, help="Run Stable-Baselines3's DQN for as long.")
 @click.option("--recheck/--no-recheck", default=True, help="Play 30 more games with `apexq eval`.")
@@ -126,7 +148,7 @@ def throughput(results: Results, seconds: float, repeats: int, words: Sequence[s
 @cli.command()
 @click.pass_obj
 def parts(results: Results) -> None:
-    """The actor, the replay server and the delivery of batches, each on one core."""
+    """The actor and the replay server, each on one core."""
     from benchmarks import replay
 
     results.add("actor_share", **{game: emulator.actor_share(game) for game in ("pong", "seaquest")})
@@ -134,7 +156,22 @@ def parts(results: Results) -> None:
     results.add("bytes_per_transition", mean=sum(sizes.values()) / len(sizes), **sizes)
     for capacity in (100_000, 2_000_000, 3_000_000):
         results.add("replay_server", capacity=capacity, **alone(replay.server_rate, capacity))
-    results.add("delivery", apexq=alone(replay.delivery_rate), cpprb=alone(peers.cpprb_samples_per_second))
+
+
+@cli.command()
+@click.pass_obj
+def delivery(results: Results) -> None:
+    """Samples a second from the replay to the network's input, on one core, beside cpprb."""
+    from benchmarks import replay
+
+    for batch_size in (64, 512):
+        results.add(
+            "delivery",
+            batch_size=batch_size,
+            apexq=alone(replay.delivery_rate, batch_size),
+            cpprb=alone(peers.cpprb_samples_per_second, batch_size, True),
+            cpprb_as_bytes=alone(peers.cpprb_samples_per_second, batch_size, False),
+        )
 
 
 @cli.command()
@@ -182,7 +219,7 @@ def everything(context: click.Context) -> None:
         context.invoke(pong)
         context.invoke(games, games=("breakout", "space_invaders"), minutes=8, peer=False)
     else:
-        for part in (commands, parts, throughput, pong, games):
+        for part in (commands, parts, delivery, throughput, pong, games):
             context.invoke(part)
         context.invoke(pong, game="ALE/Pong-v5")
 

@@ -1,6 +1,7 @@
 """Other libraries on the same work. Each is imported only when it is measured."""
 
 import time
+from math import inf
 from statistics import fmean
 from typing import Any
 
@@ -10,6 +11,7 @@ from apexq.machine import keep_freed_memory, this_machine
 from benchmarks.timing import per_second
 
 WARMUP = 1000
+ZOO_WARMUP, ZOO_STEPS = 100_000, 10_000_000
 
 
 def _shape(batch_size: int, ratio: float) -> tuple[int, int]:
@@ -61,18 +63,16 @@ def sb3_samples_per_second(batch_size: int, device: str) -> float:
     return per_second(lambda: model.train(gradient_steps=4, batch_size=batch_size) or 4 * batch_size, 1)
 
 
-def sb3_zoo_score(game: str, minutes: float, episodes: int = 30) -> dict[str, Any]:
-    """DQN with the RL Zoo's Atari settings for its 10M steps, stopped by the clock."""
+def _sb3_zoo(game: str, warmup: int = ZOO_WARMUP) -> Any:
+    """DQN with the RL Zoo's Atari settings."""
     from stable_baselines3 import DQN
-    from stable_baselines3.common.evaluation import evaluate_policy
 
-    deadline = time.monotonic() + minutes * 60
-    model = DQN(
+    return DQN(
         "CnnPolicy",
         _sb3_env(game, 1),
         learning_rate=1e-4,
         buffer_size=100_000,
-        learning_starts=100_000,
+        learning_starts=warmup,
         batch_size=32,
         train_freq=4,
         target_update_interval=1000,
@@ -80,7 +80,29 @@ def sb3_zoo_score(game: str, minutes: float, episodes: int = 30) -> dict[str, An
         exploration_final_eps=0.01,
         seed=0,
         device="cpu",
-    ).learn(10_000_000, callback=lambda *_: time.monotonic() < deadline)
+    )
+
+
+def sb3_zoo_frames(game: str, minutes: float) -> int:
+    """The frames that it would play in `minutes`, from its first rates in the warm-up and after it.
+
+    This flatters it: start-up is left out, and it slows as ε falls and the network acts more often.
+    """
+    warmup, settled, end, clock = 4000, 4200, 6200, []
+    _sb3_zoo(game, warmup).learn(ZOO_STEPS, lambda *_: clock.append(time.monotonic()) or len(clock) <= end)
+    random_rate = warmup / (clock[warmup] - clock[0])
+    training_rate = (end - settled) / (clock[end] - clock[settled])
+    left = minutes * 60 - ZOO_WARMUP / random_rate
+    return 4 * round(ZOO_WARMUP + left * (training_rate if left > 0 else random_rate))
+
+
+def sb3_zoo_score(game: str, minutes: float = inf, frames: float = inf, episodes: int = 30) -> dict[str, Any]:
+    """The start of its 10M steps, up to a time or a count of frames."""
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    deadline = time.monotonic() + minutes * 60
+    model = _sb3_zoo(game)
+    model.learn(ZOO_STEPS, lambda *_: time.monotonic() < deadline and 4 * model.num_timesteps < frames)
     model.exploration_rate = 0.001
     env = _sb3_env(game, 5, clip_reward=False)
     scores, _ = evaluate_policy(model, env, episodes, deterministic=False, return_episode_rewards=True)
@@ -144,10 +166,18 @@ def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) ->
         return per_second(iterate, seconds, repeats=1)
 
 
-def cpprb_samples_per_second(capacity: int = 100_000, batch_size: int = 512) -> float:
-    """Prioritized stacks from shared frames, with a new transition for every eight samples."""
+def cpprb_samples_per_second(batch_size: int, cast: bool, capacity: int = 100_000) -> float:
+    """Prioritized stacks from shared frames, with a new transition for every eight samples.
+
+    With `cast` they end in the type that the network computes in, as ours do; they are not centred.
+    """
+    import torch
     from cpprb import PrioritizedReplayBuffer
 
+    from apexq_core.device import compute_dtype
+
+    torch.set_num_threads(1)
+    dtype = compute_dtype("cpu", "mixed") if cast else torch.uint8
     keep_freed_memory()  # as for ours
     columns = {"obs": {"shape": (84, 84, 4), "dtype": np.uint8}, "act": {}, "rew": {}, "done": {}}
     buffer = PrioritizedReplayBuffer(capacity, columns, next_of="obs", stack_compress="obs")
@@ -164,7 +194,10 @@ def cpprb_samples_per_second(capacity: int = 100_000, batch_size: int = 512) -> 
 
     def deliver() -> int:
         add()
-        buffer.update_priorities(buffer.sample(batch_size, beta=0.4)["indexes"], rng.random(batch_size))
+        batch = buffer.sample(batch_size, beta=0.4)
+        for name in ("obs", "next_obs"):
+            torch.from_numpy(batch[name]).to(dtype)
+        buffer.update_priorities(batch["indexes"], rng.random(batch_size))
         return batch_size
 
     return per_second(deliver)

@@ -1,7 +1,7 @@
 """The replay server and the learner's feed, on real frames."""
 
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -88,20 +88,21 @@ def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]
     }
 
 
-def delivery_rate(capacity: int = 100_000) -> float:
-    """Samples a second that reach the update as stacks, with a new transition for every eight."""
-    config = apexq.config("space_invaders", ON_CPU | {"replay.capacity": capacity, "learner.n_step": 3})
+def delivery_rate(batch_size: int, capacity: int = 100_000) -> float:
+    """Samples a second that reach the update as its network's input, with a new transition for every eight."""
+    changes = {"replay.capacity": capacity, "learner.n_step": 3, "learner.batch_size": batch_size}
+    config = apexq.config("space_invaders", ON_CPU | changes)
     recording, spec = random_play(config, 10_000), AtariTask(config.env).spec
     keep_freed_memory()
     server, arrivals = filled(config, recording, capacity), cycle(recording)
     with torch_threads(1):
         feed, learner = Feed(config, spec), Learner(config, spec)
-        learner._update = learner._rule.stacks  # type: ignore[assignment]  # the gather, and no network
+        learner._update = learner._rule.inputs  # type: ignore[assignment]  # the gather, and no network
 
         def deliver() -> int:
             before = learner.updates
-            for chunks in islice(arrivals, int((server.stats().inserted - capacity) * 8 < before * 512)):
-                server.insert(chunks)
+            if (server.stats().inserted - capacity) * 8 < before * batch_size:
+                server.insert(next(arrivals))
             request = feed.request(learner.updates, learner.take_priorities())
             learner.train(feed.prepare(server.exchange(request)))
             return (learner.updates - before) * config.learner.batch_size

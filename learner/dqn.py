@@ -30,16 +30,14 @@ class DQN:
         self.columns = torch.zeros(4, batch_size, device=device)
         self.out = torch.zeros(batch_size + 3, device=device)  # TD errors; loss, mean Q, gradient norm
 
-    def stacks(self) -> Tensor:
-        """The states, then the next states: [2B, stack, H, W]."""
-        words = self._frames.flatten(1).view(torch.int64)  # copied eight pixels at a time
-        gathered = words.index_select(0, self.index.flatten()).view(torch.uint8)
-        return gathered.view(-1, self.index.shape[-1], *self._frames.shape[1:])
+    def inputs(self) -> Tensor:
+        """The states, then the next states."""
+        return self.online.inputs(self._frames, self.index.flatten(0, 1))
 
     def update(self) -> None:
         config = self._config
         action, reward, discount, weight = self.columns
-        state, next_state = self.online.inputs(self.stacks()).chunk(2)
+        state, next_state = self.inputs().chunk(2)
         trunk = self.online.trunk()
         with torch.no_grad():
             next_q = self.target.q_values(next_state, self.target.trunk())

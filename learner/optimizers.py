@@ -3,6 +3,10 @@
 They do not derive from torch.optim.Optimizer, whose first use spends seconds importing the compiler.
 """
 
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
@@ -49,6 +53,12 @@ class CentredRMSprop:
     @torch.no_grad()
     def step(self, gradients: list[Tensor]) -> None:
         mean, square = self.state["mean"], self.state["square"]
+        if mean[0].is_cpu:
+            constants = np.float32([self._lr, self._eps, 1 - self.DECAY])
+            for tensors in zip(self._parameters, gradients, mean, square, strict=True):
+                # A gradient is laid out like its parameter, so all four are in the same order.
+                _rmsprop_kernel()(*(each.detach().numpy().ravel("K") for each in tensors), *constants)
+            return
         torch._foreach_lerp_(mean, gradients, 1 - self.DECAY)
         torch._foreach_mul_(square, self.DECAY)
         torch._foreach_addcmul_(square, gradients, gradients, 1 - self.DECAY)
@@ -60,6 +70,30 @@ class CentredRMSprop:
 
 
 OPTIMIZERS: dict[str, type[Adam] | type[CentredRMSprop]] = {"adam": Adam, "rmsprop": CentredRMSprop}
+
+
+@cache
+def _rmsprop_kernel() -> Callable[..., None]:
+    """The step in one pass over memory, where torch makes eight."""
+    import numba
+
+    @numba.njit(nogil=True, error_model="numpy")
+    def step(
+        weight: np.ndarray,
+        gradient: np.ndarray,
+        mean: np.ndarray,
+        square: np.ndarray,
+        lr: float,
+        eps: float,
+        share: float,
+    ) -> None:
+        for i in range(len(weight)):
+            mean[i] += share * (gradient[i] - mean[i])
+            square[i] += share * (gradient[i] * gradient[i] - square[i])
+            variance = np.maximum(square[i] - mean[i] * mean[i], np.float32(0))
+            weight[i] -= lr * gradient[i] / np.sqrt(variance + eps)
+
+    return step
 
 
 def _moments(parameters: list[Tensor]) -> dict[str, list[Tensor]]:

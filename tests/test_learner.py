@@ -33,6 +33,11 @@ def fixed_work(overrides, batches):
     return config, [each for each in work if each.batches is not None]
 
 
+def untiled(inputs):
+    """The stacks behind a network's input that is not centred."""
+    return torch.nn.functional.pixel_shuffle(inputs.cpu().contiguous(), 4).to(torch.uint8).numpy()
+
+
 def same(one, other):
     return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
 
@@ -62,8 +67,8 @@ def test_sampled_stacks_are_those_that_actors_saw_across_wraps_and_restarts(deco
         return actor
 
     rule, train = system.learner._rule, system.learner.train
-    stacks, spans = rule.stacks, []
-    rule.stacks = lambda: sampled.append(stacks().cpu().numpy()) or stacks()
+    inputs, spans = rule.inputs, []
+    rule.inputs = lambda: sampled.append(untiled(inputs())) or inputs()
     system.learner.train = lambda work: (
         spans.extend(work.batches.rows["span"] if work.batches else []),
         train(work),

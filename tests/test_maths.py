@@ -8,6 +8,7 @@ from apexq_core.network import QNetwork
 from apexq_core.returns import n_step_returns
 from apexq_core.task import Spec
 from apexq_core.td import bootstrap_value, weighted_huber
+from apexq_core.pixels import gather_input, tiled
 from learner.optimizers import Adam, CentredRMSprop
 
 ATARI = Spec((84, 84), stack=4, actions=6)
@@ -64,6 +65,25 @@ def test_adam_is_torchs():
         optimizer.step([theirs.grad])
         reference.step()
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("stack", "shape"), [(4, (84, 84)), (1, (36, 40))])
+def test_gathered_input_is_exactly_the_tiled_centred_stacks(stack, shape, dtype, device):
+    frames = torch.randint(256, (12, *shape), dtype=torch.uint8, device=device)
+    index = torch.randint(12, (5, stack), device=device)
+    centre = tiled(frames[None, -stack:])[0]
+    expected = tiled(frames[index]).float() - centre.float()
+    assert torch.equal(gather_input(frames, index, centre, dtype).float(), expected)
+    assert torch.equal(gather_input(frames[index.flatten()], None, centre, dtype).float(), expected)
+
+
+def test_rmsprop_steps_a_channels_last_parameter():
+    gradient = torch.randn(3, 4, 2, 2).contiguous(memory_format=torch.channels_last)
+    parameter = torch.zeros_like(gradient, requires_grad=True)
+    CentredRMSprop([parameter], lr=0.1, eps=0.06).step([gradient])
+    assert torch.allclose(parameter, -0.1 * gradient / (0.0475 * gradient**2 + 0.06).sqrt())
 
 
 def test_rmsprop_is_centred_with_eps_under_the_root():

@@ -27,6 +27,7 @@ learner:
   max_grad_norm: 10
   target_period: 50
   average_updates: 200
+  publish_seconds: 0.25
 eval:
   episodes: 5
 stop:

@@ -1,0 +1,76 @@
+"""From stored frames to a network's input: stacked, cut into tiles, centred and cast."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TILE = 4  # the first convolution's stride, in pixels; a row of a tile moves as one int32
+
+
+def tiled(stacks: Tensor) -> Tensor:
+    """uint8 [B, S, H, W] -> [B, H/4, W/4, S×16]."""
+    batch, stack, height, width = stacks.shape
+    rows = stacks.view(torch.int32).view(batch, stack, height // TILE, TILE, width // TILE)
+    return rows.permute(0, 2, 4, 1, 3).contiguous().view(torch.uint8).flatten(3)
+
+
+def gather_input(
+    frames: Tensor,  # [N, H, W] uint8
+    index: Tensor | None,  # [B, S] the frames of each stack; None takes them in order
+    centre: Tensor,  # [H/4, W/4, S×16] uint8
+    dtype: torch.dtype,
+) -> Tensor:
+    """`tiled(frames[index]) - centre`. These are whole numbers, which bfloat16 holds exactly."""
+    stack = centre.shape[-1] // TILE**2
+    if frames.is_cpu:
+        places = np.arange(len(frames)).reshape(-1, stack) if index is None else index.numpy()
+        return _gather_on_cpu(frames, places, centre, dtype)
+    if index is not None:  # copied eight pixels at a time
+        words = frames.flatten(1).view(torch.int64).index_select(0, index.flatten())
+        frames = words.view(torch.uint8).view(-1, *frames.shape[1:])
+    return tiled(frames.unflatten(0, (-1, stack))).to(dtype).sub_(centre)
+
+
+def _gather_on_cpu(frames: Tensor, index: np.ndarray, centre: Tensor, dtype: torch.dtype) -> Tensor:
+    """In one pass over memory, where torch makes four."""
+    if index.min() < 0 or index.max() >= len(frames):
+        raise IndexError(f"a stack names a frame outside the {len(frames)} that there are")
+    out = torch.empty(len(index), *centre.shape, dtype=dtype)
+    bits = out.flatten(2).view(torch.uint16 if dtype == torch.bfloat16 else torch.uint32).numpy()
+    row = np.empty(centre[0].numel(), np.uint8)
+    words = frames.numpy().view(np.uint32)
+    _kernel(32 - 8 * dtype.itemsize)(words, index, centre.flatten(1).numpy(), row, row.view(np.uint32), bits)
+    return out
+
+
+@cache
+def _kernel(shift: int) -> Callable[..., None]:
+    """Compiled at first use, for outputs that keep all but the low `shift` bits of a float32."""
+    import numba
+
+    @numba.njit(nogil=True)
+    def gather(
+        words: np.ndarray,  # [N, H, W/4] uint32
+        index: np.ndarray,
+        centre: np.ndarray,  # [H/4, W×S×4] uint8
+        row: np.ndarray,  # scratch for one row of tiles
+        row_words: np.ndarray,  # the same memory, as uint32
+        out: np.ndarray,  # [B, H/4, W×S×4]
+    ) -> None:
+        batch, stack = index.shape
+        for sample in range(batch):
+            for y in range(len(centre)):
+                for place in range(stack):
+                    frame = words[index[sample, place]]
+                    for x in range(frame.shape[1]):
+                        for line in range(TILE):  # an unsigned index spares the check for a negative one
+                            at = np.uint64((x * stack + place) * TILE + line)
+                            row_words[at] = frame[np.uint64(TILE * y + line), x]
+                zero, target = centre[y], out[sample, y]
+                for i in range(len(row)):
+                    target[i] = np.float32(np.float32(row[i]) - np.float32(zero[i])).view(np.uint32) >> shift
+
+    return gather
