@@ -52,9 +52,12 @@ class Actor:
         if target is not None and self.target is not None:
             self.target.load_arrays(target.arrays)
 
-    def anneal(self, run_env_steps: int) -> None:
-        """Tell the actor how far the whole run has come."""
-        self.epsilons = epsilons(self._config.actors, self._index, run_env_steps)
+    def anneal(self, run_env_steps: int, actors: int | None = None) -> None:
+        """Tell the actor how far the whole run has come, and how many actors it has if it was scaled."""
+        config = self._config.actors
+        if actors is not None and actors != config.count:
+            config = config.model_copy(update={"count": actors})
+        self.epsilons = epsilons(config, self._index, run_env_steps)
 
     def step(self) -> Chunks | None:
         """Advance one group of games by one env step; return any chunks that this completes."""
@@ -72,7 +75,9 @@ class Actor:
         return group.recorder.flush()
 
     def stats(self) -> ActorStats:
-        return ActorStats(self._env_steps, self._episodes, list(self._scores))
+        return ActorStats(
+            self._env_steps, self._episodes, list(self._scores), self.version and self.version.update
+        )
 
     def _collect(self, group: _Group) -> np.ndarray:
         """Take in the result of the group's last actions. Returns which games have started anew."""

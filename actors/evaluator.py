@@ -32,9 +32,11 @@ class Evaluator:
     Each emulator steps alone, so that one long game does not keep the finished ones running.
     """
 
-    def __init__(self, config: Config, task: Task, stream: Stream = Stream.EVALUATOR) -> None:
+    def __init__(
+        self, config: Config, task: Task, stream: Stream = Stream.EVALUATOR, incarnation: int = 0
+    ) -> None:
         self._config, self._task = config.eval, task
-        self._rng = generator(config.seed, stream)
+        self._rng = generator(config.seed, stream, incarnation=incarnation)
         self._network = acting_network(config, task.spec)
         self._games: list[Games] = []
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from apexq_core.errors import InputError
 
 if TYPE_CHECKING:
-    from apexq.run_folder import Choice
+    from apexq.checkpoints import Choice
     from apexq_core.config import Config
 
 PathLike = str | os.PathLike[str]
@@ -27,7 +28,7 @@ def config(
     from apexq.machine import this_machine
     from apexq.resolve import resolve
 
-    return resolve(preset, _layers(game, overrides, config), this_machine())
+    return resolve(preset, _layers(game, overrides, config), this_machine()).config
 
 
 def train(
@@ -53,18 +54,61 @@ def train(
 
     machine = this_machine()
     resolved = resolve(preset, _layers(game, overrides, config), machine, local_actors=address is None)
-    if address is not None and resolved.runtime == "serial":
-        raise InputError("--address needs runtime=ray")
+    _check_address(resolved.config, address)
     claim_role_packages()
     if out is None:
-        folder = RunFolder.create_under(Path("runs"), resolved)
+        folder = RunFolder.create_under(Path("runs"), *resolved)
     else:
-        folder = RunFolder.create(Path(out).expanduser(), resolved)
+        folder = RunFolder.create(Path(out).expanduser(), *resolved)
 
     from actors.atari import AtariTask
     from apexq.driver import run
 
-    return run(resolved, AtariTask(resolved.env), folder, machine, address, quiet)
+    return run(resolved.config, AtariTask(resolved.config.env), folder, machine, address, quiet)
+
+
+def resume(
+    run: PathLike, overrides: Overrides = None, *, address: str | None = None, quiet: bool = False
+) -> dict[str, Any]:
+    """Go on from the newest checkpoint of the run folder `run`. Returns and raises as `train` does.
+
+    The `stop` settings count from the start of the run. One that has met them is left as it is.
+    """
+    from apexq import driver, resuming, settings
+    from apexq.machine import this_machine
+    from apexq.role_imports import claim_role_packages
+    from apexq.run_folder import RunFolder
+
+    changes, machine = settings.from_mapping(overrides or {}), this_machine()
+    folder = RunFolder(Path(run).expanduser())
+    saved = folder.settings()
+    with closing(folder):
+        folder.lock()
+        checkpoint = folder.checkpoints.latest(set_aside=True)
+        resolved = resuming.resumed_settings(folder, checkpoint, changes, machine, address is None)
+        config, past = resolved.config, resuming.Past.read(folder, checkpoint)
+        del checkpoint
+        _check_address(config, address)
+        if reason := resuming.already_stopped(config, past, folder.summary()):
+            text = f"{folder.path} has reached stop.{reason}; to go on, raise that or set it to null"
+            if changes:
+                raise InputError(text)
+            if not quiet:
+                print(text)
+            return folder.summary() | {"run": str(folder.path)}
+
+        def on_start() -> None:
+            folder.rewind_metrics(past.includes)
+            folder.write_settings(*resolved)
+            changed = resuming.differences(saved, config)
+            folder.log(f"resumed at update {past.totals.updates}" + (changed and f" with {changed}"))
+            if changed and not quiet:
+                print(f"Changed: {changed}", flush=True)
+
+        claim_role_packages()
+        from actors.atari import AtariTask
+
+        return driver.run(config, AtariTask(config.env), folder, machine, address, quiet, past, on_start)
 
 
 def evaluate(
@@ -86,7 +130,7 @@ def evaluate(
     machine = this_machine()
     defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": machine.device}
     resolved = settings.validate(folder.settings() | defaults | changes)
-    checkpoint, policy = folder.policy(checkpoint)
+    checkpoint, policy = folder.checkpoints.policy(checkpoint)
     claim_role_packages()
 
     from actors.atari import AtariTask
@@ -132,6 +176,11 @@ _EVAL_KEYS = (
     "eval.threads",
     "learner.precision",
 )
+
+
+def _check_address(config: "Config", address: str | None) -> None:
+    if address is not None and config.runtime == "serial":
+        raise InputError("--address needs runtime=ray")
 
 
 def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:

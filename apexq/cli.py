@@ -12,6 +12,9 @@ from apexq_core.errors import InputError, RunError
 
 _preset = click.option("--preset", default="fast", metavar="NAME", help="fast (the default), apex or dqn.")
 _file = click.option("--config", metavar="FILE", help="A YAML file of settings, on top of the preset.")
+_address = click.option(
+    "--address", metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto); by default, start one."
+)
 _words = click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
 
 
@@ -26,15 +29,22 @@ def cli() -> None:
 @_preset
 @_file
 @click.option("--out", metavar="RUN", help="The new run folder. Default: runs/GAME-DATE-TIME.")
-@click.option(
-    "--address", metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto); by default, start one."
-)
+@_address
 @_words
 def train(game: str, words: Sequence[str], **options: Any) -> None:
     """Train an agent on GAME. `apexq config` lists the keys."""
     if "=" in game:
         raise InputError(f"name the game before {game}, as in: apexq train pong {game}")
     api.train(game, _overrides(words), **options)
+
+
+@cli.command()
+@click.argument("run")
+@_address
+@_words
+def resume(run: str, words: Sequence[str], **options: Any) -> None:
+    """Go on training in the run folder RUN, from its newest checkpoint."""
+    api.resume(run, _overrides(words), **options)
 
 
 @cli.command()

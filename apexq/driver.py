@@ -2,23 +2,30 @@
 
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import replace
 
 from apexq.events import Events
 from apexq.interrupts import Interrupts
+from apexq.keeper import Keeper
 from apexq.machine import Machine, keep_freed_memory
-from apexq.metrics import Line, Meter
+from apexq.metrics import Meter
 from apexq.progress import Progress
-from apexq.run_folder import FORMAT, RunFolder
-from apexq.scoring import Score, Scorer
-from apexq.system import Snapshot, System
+from apexq.resuming import Past
+from apexq.run_folder import Line, RunFolder
+from apexq.scoring import Scorer
+from apexq.system import RoleDown, Score, System, Totals
+from apexq.tensor_files import FORMAT
+from apexq.watchdog import Watchdog
 from apexq_core.config import FRAME_SKIP, Config
-from apexq_core.errors import RunError
+from apexq_core.errors import InputError, RunError
 from apexq_core.task import Task
 
 DISPLAY_SECONDS = 0.5
+SAVE_AFTER_RESTART_SECONDS = 15  # so that a run that often loses its learner still gains ground
+LAST_SAVE_SECONDS = 20  # the longest that a failing run waits for one more checkpoint
 
 
 def run(
@@ -28,147 +35,210 @@ def run(
     machine: Machine,
     address: str | None = None,
     quiet: bool = False,
+    past: Past | None = None,
+    on_start: Callable[[], None] = lambda: None,
 ) -> Line:
-    """Train until a `stop` setting is reached, and return the summary."""
-    started, progress = time.monotonic(), Progress(config, quiet)
-    with Interrupts() as interrupts, ExitStack() as stack:
-        progress.begin(folder.path)
+    """Train until a `stop` setting is reached, close the locked `folder`, and return the summary.
+
+    With `past` this resumes. `on_start` is called once no mistake in the input can stop the run.
+    """
+    driver = _Driver(config, folder, Progress(config, quiet), past)
+    with Interrupts() as interrupts, closing(folder), ExitStack() as stack:
         try:
-            system = stack.enter_context(_system(config, task, machine, address))
+            system = stack.enter_context(_system(driver, task, machine, address))
         except BaseException:
-            folder.discard()
+            if past is None:
+                folder.discard()
             raise
         interrupts.install()
-        events = stack.enter_context(closing(Events(folder.path)))
         cores = 1 if config.runtime == "serial" else machine.cores
-        scorer = Scorer(config, system, folder, cores, started)
-        return _Driver(config, system, folder, scorer, progress, events, interrupts, started).run()
+        return driver.run(system, cores, interrupts, on_start)
 
 
 @contextmanager
-def _system(config: Config, task: Task, machine: Machine, address: str | None) -> Iterator[System]:
+def _system(driver: "_Driver", task: Task, machine: Machine, address: str | None) -> Iterator[System]:
+    config = driver.config
     if config.runtime == "serial":
         from apexq.serial import SerialSystem, torch_threads
 
         keep_freed_memory()
-        with torch_threads(config.learner.threads):
-            yield SerialSystem(config, task)
+        with torch_threads(config.learner.threads), closing(driver.keeper):
+            yield SerialSystem(config, task, driver.snapshot, driver.keeper)
         return
     from apexq.ray_start import ray_session
 
-    with ray_session(config, machine, address) as environ:
+    with ray_session(config, machine, address) as environ, closing(driver.keeper):
         from apexq.ray_system import RaySystem, check_cluster
 
         check_cluster(config)
-        system = RaySystem(config, task, environ)
-        try:
+        system = RaySystem(config, task, environ, driver.snapshot, driver.keeper, driver.folder.notice)
+        with closing(system):
             yield system
-        finally:
-            system.close()
 
 
 class _Driver:
-    def __init__(
-        self,
-        config: Config,
-        system: System,
-        folder: RunFolder,
-        scorer: Scorer,
-        progress: Progress,
-        events: Events,
-        interrupts: Interrupts,
-        started: float,
-    ) -> None:
-        self._config, self._system, self._folder, self._scorer = config, system, folder, scorer
-        self._progress, self._events, self._interrupts, self._started = progress, events, interrupts, started
-        self._meter = Meter(config)
-        self._snapshot = Snapshot()
+    def __init__(self, config: Config, folder: RunFolder, progress: Progress, past: Past | None) -> None:
+        self.config, self.folder, self.keeper = config, folder, Keeper(config, folder)
+        self._progress, self._past = progress, past or Past()
+        self._started = time.monotonic() - self._past.totals.seconds
+        self.snapshot = self._past.totals.snapshot()
+        self._meter = Meter()
+        self._watchdog = Watchdog(config, folder.notice, self._abort)
+        self._events: Events | None = None
+        self._saving: Future[int] | None = None
         self._next_display = self._next_log = 0.0
+        self._next_save = self._seconds() + config.checkpoint.every_seconds
+        self._up = self._halted = self._evicting = False
+        progress.begin(folder.path, None if past is None else past.totals.env_steps * FRAME_SKIP)
 
-    def run(self) -> Line:
-        try:
-            reason = self._train()
-            self._system.halt()
-            self._save()
-            if reason in ("frames", "minutes"):
-                self._final_evaluation()
-            self._snapshot = self._system.advance()
-            summary = self._log("interrupted" if reason == "signal" else "finished", stopped_by=reason)
-        except Exception as error:
-            cause = str(error) if isinstance(error, RunError | OSError) else traceback.format_exc()
-            with suppress(RunError, OSError):  # the learner may be well, whatever else has failed
-                self._save()
-            with suppress(OSError):
-                self._log("failed", error=cause)
-            raise RunError(cause) from error
-        finally:
-            self._progress.close()
+    def run(self, system: System, cores: int, interrupts: Interrupts, on_start: Callable[[], None]) -> Line:
+        self._system, self._interrupts = system, interrupts
+        self._scorer = Scorer(self.config, system, self.folder.checkpoints, cores, self._seconds, self._past)
+        with closing(self._progress), ExitStack() as stack:
+            try:
+                stack.enter_context(self._watchdog)
+                on_start()
+                self._events = Events(self.folder.path, self.snapshot.env_steps * FRAME_SKIP)
+                stack.callback(self._events.close)
+                summary = self._finish(self._train())
+            except Exception as error:
+                raise RunError(self._fail(error)) from error
         self._progress.say(self._farewell(summary))
         return summary
 
-    @property
     def _seconds(self) -> float:
         return time.monotonic() - self._started
 
     def _train(self) -> str:
-        period = self._config.checkpoint.every_seconds
-        next_checkpoint = self._seconds + period
         while (reason := self._stop_reason()) is None:
-            self._scorer.start_if_due(self._snapshot)
+            self._scorer.start_if_due(self.snapshot)
             self._advance()
-            if self._seconds >= next_checkpoint and self._snapshot.learner.updates:
-                self._save()
-                next_checkpoint = self._seconds + period
+            self._collect_save()
+            if self._saving is None and self._seconds() >= self._next_save and not self.snapshot.down:
+                self._start_save()
         return reason
 
     def _stop_reason(self) -> str | None:
-        stop = self._config.stop
         if self._interrupts.received:
             return "signal"
         if self._scorer.reached:
             return "score"
-        if stop.frames is not None and self._snapshot.env_steps * FRAME_SKIP >= stop.frames:
-            return "frames"
-        if stop.minutes is not None and self._seconds >= stop.minutes * 60:
-            return "minutes"
-        return None
+        return self.config.stop.spent(self.snapshot.env_steps * FRAME_SKIP, self._seconds())
 
-    def _final_evaluation(self) -> None:
-        self._progress.say("Training is done and saved. Evaluating the final policy.")
-        self._scorer.start(self._snapshot)
-        while self._scorer.busy and not self._interrupts.received:
+    def _finish(self, reason: str) -> Line:
+        self.snapshot, self._halted = self._system.halt(), True
+        self._await_save()
+        self._start_save()
+        # After a signal there is no time to restore a learner, and its last checkpoint stands anyway.
+        while not self._await_save() and not self._interrupts.received:
             self._advance()
+            self._start_save()
+        if reason in ("frames", "minutes"):
+            self._progress.say("Training is done and saved. Evaluating the final policy.")
+            while not self._scorer.start(self.snapshot) and not self._interrupts.received:
+                self._advance()
+            while self._scorer.busy and not self._interrupts.received:
+                self._advance()
+            if self._interrupts.received:
+                reason = "signal"
+        return self._log("interrupted" if reason == "signal" else "finished", stopped_by=reason)
+
+    def _fail(self, error: Exception) -> str:
+        """Record the failure, and return its cause."""
+        if isinstance(error, OSError) and error.filename:
+            cause = f"cannot write {error.filename}: {error.strerror}"
+            if saved := self.folder.checkpoints.files():
+                cause += f". {saved[-1].name} is intact, and `apexq resume` goes on from it"
+        else:
+            cause = str(error) if isinstance(error, RunError | InputError) else traceback.format_exc()
+            self._start_save()  # the learner may be well, whatever else has failed
+            wait(filter(None, [self._saving]), LAST_SAVE_SECONDS)
+        self._record_failure(cause)
+        return cause
+
+    def _abort(self, cause: str) -> None:
+        self.folder.notice(f"the run failed: {cause}")
+        self._record_failure(cause)
+
+    def _record_failure(self, cause: str) -> None:
+        with suppress(OSError):
+            self.folder.free_reserve()
+            self.folder.write_summary(self._summary("failed", self._line(), error=cause))
+            self.folder.log(f"failed: {cause}")
 
     def _advance(self) -> None:
-        self._snapshot = self._system.advance()
+        before, now = self.snapshot, self._system.advance()
+        self.snapshot = now
+        self._watchdog.see(now, self._halted)
+        self._up = self._up or bool(now.actors and not now.down)
+        if "learner" in before.down and now.restarts > self._past.totals.restarts:
+            self._next_save = min(self._next_save, self._seconds() + SAVE_AFTER_RESTART_SECONDS)
+        if now.replay.evicted_early > self._past.totals.evicted_early and not self._evicting:
+            self._evicting = True
+            self.folder.notice(
+                f"the replay's frames fill replay.max_bytes={self.config.replay.max_bytes:_}, so it evicts "
+                f"early: it holds {now.replay.size:,} of {self.config.replay.capacity:,} transitions"
+            )
         score = self._scorer.collect()
-        if score or (self._seconds >= self._next_log and self._snapshot.actors):
+        if score or (self._seconds() >= self._next_log and self._up):
             self._log("running", score)
-        elif self._seconds >= self._next_display:
+        elif self._seconds() >= self._next_display:
             self._progress.show(self._line(), logged=False)
 
-    def _save(self) -> None:
-        self._folder.save_checkpoint(self._system.state(), self._config.checkpoint.keep)
+    def _totals(self, updates: int) -> Totals:
+        now = replace(self.snapshot, learner=replace(self.snapshot.learner, updates=updates))
+        return self._past.totals.after(self._seconds(), now, self.config.learner.batch_size)
+
+    def _start_save(self) -> None:
+        self._next_save = self._seconds() + self.config.checkpoint.every_seconds
+        self._saving = self.keeper.save(self._system.sources(), self._totals)
+
+    def _collect_save(self) -> bool:
+        """Whether a checkpoint has just been completed. Raises what kept it from the disk."""
+        if self._saving is None or not self._saving.done():
+            return False
+        saving, self._saving = self._saving, None
+        try:
+            saving.result()
+        except RoleDown:
+            self._next_save = 0.0
+            return False
+        return True
+
+    def _await_save(self) -> bool:
+        while self._saving is not None and not wait([self._saving], DISPLAY_SECONDS).done:
+            self.snapshot = self._system.advance()  # a role that hangs is found here
+            self._watchdog.check()
+        return self._collect_save()
 
     def _line(self) -> Line:
-        self._next_display = self._seconds + DISPLAY_SECONDS
-        latest = self._scorer.latest
-        return self._meter.line(self._seconds, self._snapshot) | {"eval_score": latest and latest.mean}
+        self._next_display = self._seconds() + DISPLAY_SECONDS
+        now, latest = self.snapshot, self._scorer.latest
+        line = self._meter.line(self._totals(now.learner.updates), now)
+        return line | {"eval_score": latest and latest.mean}
 
     def _log(self, status: str, score: Score | None = None, **ending: str) -> Line:
-        self._next_log = self._seconds + self._config.log_seconds
-        line, latest, best = self._line(), self._scorer.latest, self._scorer.best
+        assert self._events is not None
+        self._next_log = self._seconds() + self.config.log_seconds
+        line = self._line()
         self._progress.show(line, logged=True)
-        self._folder.append_metrics(line | ({"evaluation": asdict(score)} if score else {}))
+        self.folder.append_metrics(line | ({"evaluation": score._asdict()} if score else {}))
         self._events.add(
             {name: value for name, value in line.items() if name != "eval_score"}, line["frames"]
         )
         if score:
             self._events.add({"eval_score": score.mean}, score.frames)
-        summary = {"format": FORMAT, "run": str(self._folder.path), "status": status, **ending, **line}
-        summary |= {"evaluation": latest and asdict(latest), "best_evaluation": best and asdict(best)}
-        self._folder.write_summary(summary)
+        summary = self._summary(status, line, **ending)
+        self.folder.write_summary(summary)
         return summary
+
+    def _summary(self, status: str, line: Line, **ending: str) -> Line:
+        latest, best = self._scorer.latest, self._scorer.best
+        summary = {"format": FORMAT, "run": str(self.folder.path), "status": status, **ending, **line}
+        return summary | {
+            "evaluation": latest and latest._asdict(),
+            "best_evaluation": best and best._asdict(),
+        }
 
     def _farewell(self, summary: Line) -> str:
         reason, latest = summary["stopped_by"], self._scorer.latest
@@ -178,4 +248,5 @@ class _Driver:
             text += " The policy is untrained: the run ended within replay.warmup."
         if latest:
             text += f" Score {latest.mean:,.1f} over {len(latest.scores)} games."
-        return f"{text} Saved in {self._folder.path}"
+        text += f" Saved in {self.folder.path}"
+        return text + ("; `apexq resume` goes on from there." if reason == "signal" else "")

@@ -2,24 +2,21 @@
 
 from collections import deque
 from statistics import fmean
-from typing import Any
 
-from apexq.system import Snapshot
-from apexq_core.config import FRAME_SKIP, Config
+from apexq.run_folder import Line
+from apexq.system import Snapshot, Totals
+from apexq_core.config import FRAME_SKIP
 
 WINDOW_SECONDS = 10  # rates are taken over about this long
 
-Line = dict[str, Any]
-
 
 class Meter:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self) -> None:
         self._window: deque[tuple[float, Snapshot]] = deque()
 
-    def line(self, seconds: float, now: Snapshot) -> Line:
-        window, learner, replay = self._window, now.learner, now.replay
-        if now.actors:
+    def line(self, totals: Totals, now: Snapshot) -> Line:
+        window, learner, replay, seconds = self._window, now.learner, now.replay, totals.seconds
+        if now.actors or window:
             window.append((seconds, now))
         while len(window) > 2 and seconds - window[1][0] >= WINDOW_SECONDS:
             window.popleft()
@@ -28,8 +25,7 @@ class Meter:
         def rate(change: float) -> float:
             return round(change / (seconds - since), 3) if seconds > since else 0.0
 
-        samples = learner.updates * self._config.learner.batch_size
-        past_warmup = replay.inserted - self._config.replay.warmup
+        samples, past_warmup = totals.samples, totals.past_warmup
         scores = [score for actor in now.actors for score in actor.scores]
         return {
             "seconds": round(seconds, 2),
@@ -37,11 +33,13 @@ class Meter:
             "env_steps": now.env_steps,
             "updates": learner.updates,
             "samples": samples,
-            "episodes": sum(actor.episodes for actor in now.actors),
+            "episodes": now.episodes,
             "actors": len(now.actors),
+            "restarts": now.restarts,
             "replay_size": replay.size,
             "replay_bytes": replay.nbytes,
             "dropped_priorities": replay.dropped_priorities,
+            "evicted_early": replay.evicted_early,
             "replay_ratio": round(samples / past_warmup, 3) if past_warmup > 0 else None,
             "frames_per_second": rate((now.env_steps - then.env_steps) * FRAME_SKIP),
             "updates_per_second": rate(learner.updates - then.learner.updates),

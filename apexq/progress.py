@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from apexq.metrics import Line
+from apexq.run_folder import Line
 from apexq_core.config import Config
 
 
@@ -17,10 +17,12 @@ class Progress:
         self._console = Console(quiet=quiet, markup=False, emoji=False, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False) if self._console.is_interactive else None
 
-    def begin(self, folder: Path) -> None:
+    def begin(self, folder: Path, frames: int | None) -> None:
+        """`frames` is where a resumed run goes on from."""
         config, actors = self._config, self._config.actors
+        start = "" if frames is None else f" from frame {frames:,}"
         self.say(
-            f"Training {config.env.id} in {folder}: {actors.count} × {actors.envs} games, "
+            f"Training {config.env.id} in {folder}{start}: {actors.count} × {actors.envs} games, "
             f"learner on {config.learner.device}. Ctrl-C saves and stops."
         )
 
@@ -55,7 +57,7 @@ class Progress:
             "ratio": _number(line["replay_ratio"], 2),
             "score": f"{_number(line['eval_score'], 1)} (actors {_number(line['train_score'], 1)})",
             "waiting": _waiting(line),
-        }
+        } | ({"restarts": str(line["restarts"])} if line["restarts"] else {})
 
     def _seconds_left(self, line: Line) -> float | None:
         stop, limits = self._config.stop, []
@@ -69,7 +71,7 @@ class Progress:
 def _waiting(line: Line) -> str:
     if not line["actors"]:
         return "for the processes to start"
-    if not line["updates"]:
+    if line["loss"] is None:
         return "learner, for the warm-up"
     share, side = max((line["actor_wait"], "actors"), (line["learner_wait"], "learner"))
     return f"{side} {share:.0%}" if share >= 0.05 else "neither"

@@ -5,15 +5,17 @@ Roles are imported where they are built, so that neither the driver nor the repl
 
 import asyncio
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import ray
+from ray.exceptions import RayError, RayTaskError
 
 from apexq.machine import keep_freed_memory
 from apexq.role_imports import claim_role_packages
@@ -21,8 +23,9 @@ from apexq.system import Played
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.messages import (
-    ActorStats,
+    Cut,
     LearnerStats,
+    Page,
     Priorities,
     ReplayStats,
     Reply,
@@ -37,6 +40,8 @@ claim_role_packages()  # before Ray unpickles a task, which lives in one of them
 T = TypeVar("T")
 
 POLL_SECONDS = 0.5  # the longest that the learner waits for a reply
+RETRY_SECONDS = 0.2  # between calls to a role that is being restarted
+FETCH_SECONDS = 30  # weights that take longer to arrive are skipped
 INSERTS_IN_FLIGHT = 2
 ACTOR_NICENESS = 5  # actors fill the cores, and must not hold up the roles that there is one of
 
@@ -51,16 +56,34 @@ class Broadcast:
     target: ray.ObjectRef
 
 
+class Job(NamedTuple):
+    config: Config
+    task: Task
+    environ: dict[str, str]  # to restore in each process
+    incarnation: int
+
+
+class Status(NamedTuple):
+    stats: Any  # None while the role is starting
+    beats: int = 0  # moves for as long as a working role is well
+    working: bool = False
+    waited_seconds: float = 0.0
+
+
 class ReplayHost:
     """Also passes the learner's broadcast on to actors, in the replies that they get anyway."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, incarnation: int, past: ReplayStats) -> None:
         from replay_server.server import ReplayServer
 
-        self._server = ReplayServer(config)
+        self._server = ReplayServer(config, incarnation, past)
         self._broadcast: Broadcast | None = None
         self._changed = asyncio.Condition()
         self._queue = asyncio.Lock()  # fair, so that waiting actors go in order
+
+    async def run(self) -> None:
+        """Like every host's, this call ends only with the process, or with an error."""
+        await asyncio.Event().wait()
 
     async def insert(self, chunks: Chunks | None, held: Version | None) -> tuple[int, Broadcast | None]:
         """Returns the run's transitions so far, and the weights if they are not the ones `held`."""
@@ -71,7 +94,7 @@ class ReplayHost:
                 self._server.insert(chunks)
                 self._changed.notify_all()
         assert self._broadcast is not None
-        return pacer.inserted, self._broadcast if self._broadcast.version != held else None
+        return self._server.inserted, self._broadcast if self._broadcast.version != held else None
 
     async def exchange(self, request: Request, broadcast: Broadcast | None) -> Reply:
         async with self._changed:
@@ -84,28 +107,86 @@ class ReplayHost:
             self._changed.notify_all()
         return reply
 
-    async def status(self) -> ReplayStats:
-        return self._server.stats()
+    async def status(self) -> Status:
+        return Status(self._server.stats())
+
+    async def cut(self) -> Cut:
+        return self._server.cut()
+
+    async def page(self, first: int, end: int) -> Page:
+        return self._server.page(first, end)
+
+    async def restore(self, chunks: Chunks, random_state: dict[str, Any]) -> None:
+        self._server.restore(chunks, random_state)
 
 
 class _Host:
-    """Runs its role on one thread, and talks to the other roles on a second."""
+    """Runs its role on one thread, and talks to the other roles on a second.
 
-    def __init__(self, environ: dict[str, str], threads: int, niceness: int = 0) -> None:
-        os.environ.update(environ)
+    The role is built on its thread too, so that a host answers as soon as Ray has found it a node.
+    """
+
+    def __init__(self, job: Job, threads: int, niceness: int = 0) -> None:
+        os.environ.update(job.environ)
         keep_freed_memory()
-        import torch
 
         def prepare(niceness: int) -> None:
+            import torch
+
             os.nice(niceness)  # on Linux, of this thread and those that it starts
             torch.set_num_threads(threads)
 
+        self._job = job
         self._role_thread = ThreadPoolExecutor(1, "role", prepare, (niceness,))
-        self._link_thread = ThreadPoolExecutor(1, "link", torch.set_num_threads, (threads,))
+        self._link_thread = ThreadPoolExecutor(1, "link", prepare, (0,))
         self._waits: tuple[float, float | None] = (0.0, None)  # seconds so far; start of the current wait
+        self._beats, self._in_call = 0, False
+        self._replay: Any = None
+        self._built = self._role_thread.submit(self._build)
+
+    def run(self) -> None:
+        self._built.result()
+        self._loop()
+        threading.Event().wait()
+
+    def connect(self, replay: Any) -> None:
+        self._replay = replay
+
+    def status(self) -> Status:
+        if not self._built.done() or self._built.exception():
+            return Status(None)
+        return Status(self._stats(), self._beats, self._in_call and self._waits[1] is None, self._waited())
+
+    def _build(self) -> None:
+        raise NotImplementedError
+
+    def _loop(self) -> None:
+        pass
+
+    def _stats(self) -> Any:
+        return ()
 
     def _do(self, function: Callable[..., T], *arguments: Any) -> T:
-        return self._role_thread.submit(function, *arguments).result()
+        def call() -> T:
+            self._beats, self._in_call = self._beats + 1, True
+            try:
+                return function(*arguments)
+            finally:
+                self._in_call = False
+
+        return self._role_thread.submit(call).result()
+
+    def _ask_replay(self, call: Callable[[Any], ray.ObjectRef]) -> Any:
+        """Calls again until a replay answers: after a failure, the driver connects a new one."""
+        while True:
+            try:
+                if (replay := self._replay) is not None:
+                    return ray.get(call(replay))
+            except RayTaskError:
+                raise
+            except RayError:
+                pass
+            time.sleep(RETRY_SECONDS)
 
     def _wait(self, future: Future[T]) -> T:
         self._waits = (self._waited(), time.monotonic())
@@ -120,73 +201,75 @@ class _Host:
 
 
 class ActorHost(_Host):
-    def __init__(self, config: Config, task: Task, environ: dict[str, str], replay: Any, index: int) -> None:
-        super().__init__(environ, 1, ACTOR_NICENESS)
+    def __init__(self, job: Job, index: int) -> None:
+        self._index, self._count = index, job.config.actors.count
+        self._held: Broadcast | None = None
+        super().__init__(job, 1, ACTOR_NICENESS)
+
+    def rescale(self, count: int) -> None:
+        self._count = count
+
+    def _build(self) -> None:
         from actors.actor import Actor
 
-        self._actor = self._do(Actor, config, task, index)
-        self._replay = replay
-        self._held: Broadcast | None = None
+        self._actor = Actor(self._job.config, self._job.task, self._index, self._job.incarnation)
 
-    def run(self) -> None:
-        """Plays until the process is killed."""
+    def _stats(self) -> Any:
+        return self._actor.stats()
+
+    def _loop(self) -> None:
         self._do(self._play)
-
-    def status(self) -> tuple[ActorStats, float]:
-        return self._actor.stats(), self._waited()
 
     def _play(self) -> None:
         actor = self._actor
-        sent = deque([self._link_thread.submit(self._send, None)])
+        sent = deque([self._link_thread.submit(self._first_weights)])
         while True:
             while sent and (sent[0].done() or len(sent) > INSERTS_IN_FLIGHT or actor.version is None):
                 inserted, online, target = self._wait(sent.popleft())
-                actor.anneal(inserted)
+                actor.anneal(inserted, self._count)
                 if online is not None:
                     actor.load(online, target)
             if (chunks := actor.step()) is not None:
                 sent.append(self._link_thread.submit(self._send, chunks))
+            self._beats += 1
+
+    def _first_weights(self) -> tuple[int, Weights | None, Weights | None]:
+        while (answer := self._send(None))[1] is None:
+            time.sleep(RETRY_SECONDS)
+        return answer
 
     def _send(self, chunks: Chunks | None) -> tuple[int, Weights | None, Weights | None]:
-        held = self._held
-        inserted, news = ray.get(self._replay.insert.remote(chunks, held and held.version))
+        held, once = self._held, iter([chunks])  # a call that failed may have arrived, so no chunk goes twice
+        inserted, news = self._ask_replay(
+            lambda replay: replay.insert.remote(next(once, None), held and held.version)
+        )
         if news is None:
             return inserted, None, None
-        self._held = news
         new_target = self._actor.target is not None and (
             held is None or held.target_version != news.target_version
         )
-        return inserted, ray.get(news.online), ray.get(news.target) if new_target else None
+        try:
+            online = ray.get(news.online, timeout=FETCH_SECONDS)
+            target = ray.get(news.target, timeout=FETCH_SECONDS) if new_target else None
+        except RayError:  # they went with their learner; the next one sends its own
+            return inserted, None, None
+        self._held = news
+        return inserted, online, target
 
 
 class LearnerHost(_Host):
-    def __init__(self, config: Config, task: Task, environ: dict[str, str], replay: Any) -> None:
-        super().__init__(environ, config.learner.threads)
-        from learner.feed import Feed
-        from learner.learner import Learner
-
-        self._learner = self._do(Learner, config, task.spec)
-        self._feed = Feed(config, task.spec)
-        self._replay, self._period = replay, config.learner.publish_seconds
+    def __init__(self, job: Job, state: Weights | None, updates: int) -> None:
+        """The count goes on from `updates`, where a learner that was lost had come past `state`."""
+        self._state, self._updates = state, updates
         self._broadcast: Broadcast | None = None
+        self._informed: Any = None  # the replay that has the latest broadcast
         self._next_broadcast = 0.0
         self._halted = False
+        super().__init__(job, job.config.learner.threads)
 
-    def run(self) -> None:
-        """Trains on each reply while the next is being fetched and decoded."""
-        fetch = self._do(self._fetch)
-        while True:
-            work = self._wait(fetch)
-            if self._halted:
-                return
-            fetch = self._do(self._fetch)
-            self._do(self._learner.train, work)
-
-    def halt(self) -> None:
+    def halt(self) -> LearnerStats:
         self._halted = True
-
-    def status(self) -> tuple[LearnerStats, float]:
-        return self._learner.stats(), self._waited()
+        return self._do(self._stats)
 
     def policy(self) -> Weights:
         return self._do(self._learner.policy_weights)
@@ -194,11 +277,40 @@ class LearnerHost(_Host):
     def state(self) -> Weights:
         return self._do(self._learner.state)
 
+    def status(self) -> Status:
+        status = super().status()
+        return status._replace(beats=status.beats + status.stats.updates) if status.stats else status
+
+    def _build(self) -> None:
+        from learner.feed import Feed
+        from learner.learner import Learner
+
+        config, spec = self._job.config, self._job.task.spec
+        self._learner, self._feed = Learner(config, spec, self._job.incarnation), Feed(config, spec)
+        if self._state is not None:
+            self._learner.load(self._state)
+        self._state, self._learner.updates = None, max(self._learner.updates, self._updates)
+
+    def _stats(self) -> LearnerStats:
+        return self._learner.stats()
+
+    def _loop(self) -> None:
+        """Trains on each reply while the next is being fetched and decoded."""
+        fetch = self._do(self._fetch)
+        while not self._halted:
+            work = self._wait(fetch)
+            fetch = self._do(self._fetch)
+            self._do(self._train, work)
+
+    def _train(self, work: Any) -> None:
+        if not self._halted:
+            self._learner.train(work)
+
     def _fetch(self) -> Future[Any]:
         learner, last = self._learner, self._broadcast
         online = target = None
         if last is None or (last.version != learner.version and time.monotonic() >= self._next_broadcast):
-            self._next_broadcast = time.monotonic() + self._period
+            self._next_broadcast = time.monotonic() + self._job.config.learner.publish_seconds
             online = learner.online_weights()
             if last is None or last.target_version != learner.target_version:
                 target = learner.target_weights()
@@ -209,30 +321,37 @@ class LearnerHost(_Host):
     def _exchange(
         self, updates: int, priorities: list[Priorities], online: Weights | None, target: Weights | None
     ) -> Any:
-        news, last = None, self._broadcast
+        last, request = self._broadcast, self._feed.request(updates, priorities)
         if online is not None and target is not None:
-            news = Broadcast(online.version, ray.put(online), target.version, ray.put(target))
+            self._broadcast = Broadcast(online.version, ray.put(online), target.version, ray.put(target))
         elif online is not None and last is not None:
-            news = Broadcast(online.version, ray.put(online), last.target_version, last.target)
-        self._broadcast = news or last
-        reply = ray.get(self._replay.exchange.remote(self._feed.request(updates, priorities), news))
-        return self._feed.prepare(reply)
+            self._broadcast = Broadcast(online.version, ray.put(online), last.target_version, last.target)
+
+        def call(replay: Any) -> ray.ObjectRef:
+            known, self._informed = replay is self._informed and online is None, replay
+            return replay.exchange.remote(request, None if known else self._broadcast)
+
+        return self._feed.prepare(self._ask_replay(call))
 
 
 class EvaluatorHost(_Host):
-    def __init__(self, config: Config, task: Task, environ: dict[str, str]) -> None:
-        super().__init__(environ, 1)
-        from actors.evaluator import Evaluator
-
-        self._evaluator = self._do(Evaluator, config, task)
-        if config.stop.score is not None:
-            self._do(self._evaluator.load_games, config.eval.confirm_episodes)
+    def __init__(self, job: Job) -> None:
         self._newest = 0
+        super().__init__(job, 1)
 
     def evaluate(self, number: int, policy: Weights, episodes: int) -> Played | None:
         """Gives up, with None, as soon as an evaluation with a higher number is asked for."""
         self._newest = max(self._newest, number)
+        self._built.result()
         return self._do(self._play, number, policy, episodes)
+
+    def _build(self) -> None:
+        from actors.evaluator import Evaluator
+
+        config = self._job.config
+        self._evaluator = Evaluator(config, self._job.task, incarnation=self._job.incarnation)
+        if config.stop.score is not None:
+            self._evaluator.load_games(config.eval.confirm_episodes)
 
     def _play(self, number: int, policy: Weights, episodes: int) -> Played | None:
         start = time.process_time()
@@ -240,4 +359,5 @@ class EvaluatorHost(_Host):
         while number == self._newest:
             if (scores := self._evaluator.step()) is not None:
                 return Played(scores, time.process_time() - start)
+            self._beats += 1
         return None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import site
 import socket
 import tempfile
@@ -75,7 +76,7 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
             setattr(ray_constants, name, False)
 
         stack.callback(_shut_down, others=set(psutil.Process().children()))
-        with _environment(_LOCAL | private):
+        with _environment(_LOCAL | private), _deaf_children():
             context = ray.init(
                 "local",
                 num_cpus=machine.cores,
@@ -103,18 +104,31 @@ def _token_location() -> dict[str, str]:
 
 
 def _shut_down(others: set[psutil.Process]) -> None:
-    """Ray's shutdown returns while workers and agents still live, so end what it started."""
+    """End what Ray started. Its own shutdown returns while workers and agents still live."""
     import ray
 
     started = set(psutil.Process().children()) - others
     for parent in list(started):
         with suppress(psutil.NoSuchProcess):
             started.update(parent.children(recursive=True))
+    if (node := ray._private.worker._global_node) is not None:
+        node.all_processes.clear()  # or Ray gives each a second to answer a SIGTERM that it cannot see
     ray.shutdown()
     for process in started:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     psutil.wait_procs(started, timeout=1)
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Processes started here never see SIGTERM. Schedulers send it to every process of a job, and the
+    roles must outlive it until the driver has saved them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -1,153 +1,280 @@
-"""Places the roles on Ray and watches them."""
+"""Places the roles on Ray, and restarts those that fail."""
 
 import math
 import secrets
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from apexq.ray_hosts import ActorHost, EvaluatorHost, LearnerHost, ReplayHost
-from apexq.system import Played, Snapshot
+from apexq.keeper import Keeper
+from apexq.ray_hosts import ActorHost, EvaluatorHost, Job, LearnerHost, ReplayHost
+from apexq.ray_role import Failure, Role
+from apexq.system import Played, RoleDown, Snapshot, Sources
 from apexq_core.config import Config
-from apexq_core.errors import InputError, RunError
-from apexq_core.messages import Weights
+from apexq_core.errors import InputError
+from apexq_core.messages import ActorStats, Weights
 from apexq_core.task import Task
 
 TICK_SECONDS = 0.4
-ANSWER_SECONDS = 300  # a role that is silent for this long has hung, or has found no node with room
+ANSWER_SECONDS = 0.1  # a status that takes longer is read in the next tick
+ASKS_PER_SECOND = 300  # with many actors, ticks lengthen
+LEARNER_PATIENCE = 4  # one large update on a CPU takes seconds
 
 
 def check_cluster(config: Config) -> None:
-    """Ray would wait for ever for an actor that fits nowhere."""
-    actors = config.actors
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    fit = sum(
-        node.get("CPU", 0) // actors.threads for node in nodes if actors.device == "cpu" or "GPU" in node
-    )
-    if fit < actors.count:
-        raise InputError(f"actors.count={actors.count}, but the Ray cluster has CPU cores for {fit:.0f}")
-    if config.learner.device == "cuda" and not any("GPU" in node for node in nodes):
-        raise InputError("learner.device=cuda, but the Ray cluster has no GPU")
+    """Ray would wait for ever for a learner that fits nowhere."""
+    here = ray.get_runtime_context().get_node_id()
+    (resources,) = (node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+    if "cuda" in (config.learner.device, config.actors.device) and "GPU" not in resources:
+        raise InputError("the run needs a GPU, but Ray has none on this node")
 
 
 class RaySystem:
     """The learner, the replay and the evaluator stay on the driver's node; actors go wherever they fit."""
 
-    def __init__(self, config: Config, task: Task, environ: dict[str, str]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        environ: dict[str, str],
+        start: Snapshot,
+        keeper: Keeper,
+        notice: Callable[[str], None],
+    ) -> None:
+        self._config, self._task, self._environ = config, task, environ
+        self._now, self._keeper, self._notice = start, keeper, notice
         self._namespace = f"apexq-{secrets.token_hex(4)}"
-        self._hosts: dict[str, Any] = {}
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        count = config.actors.count
-        # These shares of one GPU add up to at most 1.
-        learner_gpus = 0.4 * (config.learner.device == "cuda")
-        evaluator_gpus = 0.1 * (config.actors.device == "cuda")
-        actor_gpus = math.floor(5000 / count) / 10_000 * (config.actors.device == "cuda")
-
-        self.replay = self._place(
-            "replay", ReplayHost, [config], scheduling_strategy=here, max_concurrency=10_000
-        )
-        common = [config, task, environ]
-        self.learner = self._place(
-            "learner", LearnerHost, [*common, self.replay], scheduling_strategy=here, num_gpus=learner_gpus
-        )
-        needs = {"num_cpus": config.actors.threads, "num_gpus": actor_gpus}
-        self.actors = [
-            self._place(f"actor-{index}", ActorHost, [*common, self.replay, index], **needs)
-            for index in range(count)
-        ]
-        self._loops = {host.run.remote(): name for name, host in self._hosts.items() if name != "replay"}
-        self._evaluator = cache(
-            lambda: self._place(
-                "evaluator", EvaluatorHost, common, scheduling_strategy=here, num_gpus=evaluator_gpus
-            )
-        )
-        if ray.cluster_resources()["CPU"] > 2:  # with no core to spare, it starts when it is first needed
-            self._evaluator()
-        self._asked: dict[Any, str] = {}
-        self._deadline = 0.0
-        self._evaluations = 0
+        self._here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self._placed: dict[str, int] = {}  # processes so far, by role
+        self._restoring: Future[None] | None = None
+        self._request: tuple[int, Weights, int] | None = None  # the evaluation under way
         self._evaluation: Any = None
-        self._snapshot = Snapshot()
+        self._evaluations = 0
         self._halted = False
+        self._checked = time.monotonic()
+
+        self.replay = Role("replay", config.recovery, self._place_replay)
+        self._restoring = keeper.restore_replay(self.replay.caller("restore"))
+        self.learner = Role("learner", config.recovery, self._place_learner, LEARNER_PATIENCE)
+        self.actors: list[Role] = []
+        self.scale(config.actors.count)
+        self.evaluator: Role | None = None
+        if ray.cluster_resources().get("CPU", 0) > 2:  # with no core to spare, it starts when first needed
+            self.evaluator = Role("evaluator", config.recovery, self._place_evaluator)
 
     def advance(self) -> Snapshot:
-        watched = [*self._loops, *filter(None, [self._evaluation])]
-        for ended in ray.wait(watched, timeout=TICK_SECONDS)[0]:
-            if ended in self._loops:
-                _get(ended, self._loops[ended])
-        if not self._halted:
-            self._poll()
-        return self._snapshot
+        tick = max(TICK_SECONDS, len(self.actors) / ASKS_PER_SECOND)
+        if self._evaluation is None:
+            time.sleep(tick)
+        else:
+            ray.wait([self._evaluation], timeout=tick)
+        return self._supervise()
 
-    def halt(self) -> None:
-        if self._halted:
-            return
-        self._poll()
-        self._halted, loops, self._loops = True, self._loops, {}
+    def scale(self, count: int) -> None:
+        actors = self._config.actors.model_copy(update={"count": count})
+        self._config = self._config.model_copy(update={"actors": actors})
+        while len(self.actors) > count:
+            self._retire(self.actors.pop())
         for actor in self.actors:
-            ray.kill(actor)
-        self.learner.halt.remote()
-        _get(next(loop for loop, name in loops.items() if name == "learner"), "learner")
-        self._snapshot = replace(self._snapshot, learner=_get(self.learner.status.remote(), "learner")[0])
+            actor.host.rescale.remote(count)
+        for index in range(len(self.actors), count):
+            self.actors.append(
+                Role(f"actor-{index}", self._config.recovery, partial(self._place_actor, index))
+            )
+
+    def halt(self) -> Snapshot:
+        self._supervise()
+        self._halted = True
+        for actor in self.actors:
+            actor.kill()
+        halted = self.learner.host.halt.remote()
+        with suppress(RoleDown):
+            stats = self._await_learner(halted)
+            self._now = replace(self._now, learner=stats)
+        return self._now
 
     def close(self) -> None:
-        for host in self._hosts.values():
-            ray.kill(host)
+        for role in self._roles():
+            role.kill()
 
     def policy(self) -> Weights:
-        return _copied(_get(self.learner.policy.remote(), "learner"))
+        if self.learner.stats is None:
+            raise RoleDown
+        weights = self._await_learner(self.learner.host.policy.remote())  # views that pin the object store
+        return Weights(weights.version, {name: array.copy() for name, array in weights.arrays.items()})
 
-    def state(self) -> Weights:
-        return _get(self.learner.state.remote(), "learner")
+    def sources(self) -> Sources:
+        down, learner, host = self._now.down, self.learner, self.learner.host
+        read = learner.caller("state")
+
+        def state() -> Weights:
+            weights = read()
+            learner.worked |= learner.host is host  # a learner's work counts once it is saved
+            return weights
+
+        return Sources(
+            _down if "learner" in down else state,
+            _down if "replay" in down else self.replay.caller("cut"),
+            self.replay.caller("page"),
+        )
 
     def evaluate(self, policy: Weights, episodes: int) -> None:
         self._evaluations += 1
-        self._evaluation = self._evaluator().evaluate.remote(self._evaluations, policy, episodes)
+        self._request = (self._evaluations, policy, episodes)
+        if self.evaluator is None:
+            self.evaluator = Role("evaluator", self._config.recovery, self._place_evaluator)
+        else:
+            self._evaluation = self.evaluator.host.evaluate.remote(*self._request)
 
     def played(self) -> Played | None:
-        if self._evaluation is None or not ray.wait([self._evaluation], timeout=0)[0]:
+        if (
+            self.evaluator is None
+            or self._evaluation is None
+            or not ray.wait([self._evaluation], timeout=0)[0]
+        ):
             return None
         evaluation, self._evaluation = self._evaluation, None
-        return _get(evaluation, "evaluator")
+        with suppress(RoleDown):
+            played = self.evaluator.result(evaluation)
+            self._request, self.evaluator.worked = None, True
+            return played
+        return None
+
+    def _roles(self) -> list[Role]:
+        return [
+            self.replay,
+            self.learner,
+            *filter(None, [self.evaluator]),
+            *([] if self._halted else self.actors),
+        ]
+
+    def _await_learner(self, answer: Any) -> Any:
+        """Watches the roles meanwhile, as the learner may hang."""
+        host = self.learner.host
+        while not ray.wait([answer], timeout=TICK_SECONDS)[0]:
+            self._supervise()
+            if self.learner.host is not host or self.learner.stats is None:
+                raise RoleDown
+        return self.learner.result(answer)
+
+    def _supervise(self) -> Snapshot:
+        if self._restoring is not None and self._restoring.done():
+            self._connect()
+        asked = {role: role.ask() for role in self._roles()}
+        if soon := [status for role, (_, status) in asked.items() if role.stats is not None]:
+            ray.wait(soon, num_returns=len(soon), timeout=ANSWER_SECONDS)
+        calls = [call for pair in asked.values() for call in pair]
+        done = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0])
+        before, self._checked = self._checked, time.monotonic()
+        seconds = min(self._checked - before, 1 + len(self.actors) / ASKS_PER_SECOND)
+        for role in asked:
+            if failure := role.check(done, seconds):
+                self._restart(role, failure)
+        return self._refresh()
+
+    def _restart(self, role: Role, failure: Failure) -> None:
+        role.count(failure)
+        if role in self.actors:
+            self._retire(role)
+        else:
+            role.kill()
+        self._now = replace(self._now, restarts=self._now.restarts + 1)
+        self._notice(f"{role.name} {failure.what}; restarting it")
+        role.start()
+        if role is self.replay:
+            self._restoring = self._keeper.restore_replay(role.caller("restore"))
+
+    def _retire(self, actor: Role) -> None:
+        actor.kill()
+        total, own = self._now.retired, actor.stats or ActorStats()
+        retired = ActorStats(total.env_steps + own.env_steps, total.episodes + own.episodes)
+        playing = [each.stats for each in self.actors if each is not actor and each.stats]
+        self._now = replace(self._now, retired=retired, actors=playing)
+
+    def _connect(self) -> None:
+        """Give the roles a replay that has been restored. If that failed, `check` will restart it."""
+        assert self._restoring is not None
+        with suppress(RoleDown):
+            self._restoring.result()
+            self._restoring = None
+            for role in [] if self._halted else [self.learner, *self.actors]:
+                role.host.connect.remote(self.replay.host)
+
+    def _refresh(self) -> Snapshot:
+        now, playing = self._now, [actor for actor in self.actors if actor.stats]
+        replay = self.replay.stats if self._restoring is None else None
+        self.replay.worked |= replay is not None
+        for actor in playing:
+            actor.worked = actor.stats.env_steps > 0
+        self._now = replace(
+            now,
+            actors=[actor.stats for actor in playing],
+            actors_wanted=len(self.actors),
+            replay=replay or now.replay,
+            learner=max(self.learner.stats or now.learner, now.learner, key=lambda stats: stats.updates),
+            actor_wait_seconds=now.actor_wait_seconds
+            + fmean([each.take_waited() for each in playing] or [0]),
+            learner_wait_seconds=now.learner_wait_seconds + self.learner.take_waited(),
+            down=tuple(name for name, up in (("replay", replay), ("learner", self.learner.stats)) if not up),
+        )
+        return self._now
+
+    def _place_replay(self) -> Any:
+        arguments = [self._config, self._incarnation("replay"), self._now.replay]
+        return self._place("replay", ReplayHost, arguments, max_concurrency=10_000)
+
+    def _place_learner(self) -> Any:
+        state, updates = self._keeper.learner_state(), self._now.learner.updates
+        if "learner" in self._placed:
+            saved = state.version.update if state else 0
+            self._notice(f"the learner goes back to its weights of update {saved:,}, from {updates:,}")
+        # The learner's, the evaluator's and the actors' shares of one GPU add up to at most 1.
+        gpus = 0.4 * (self._config.learner.device == "cuda")
+        arguments = [self._job("learner"), state, updates]
+        return self._connected(self._place("learner", LearnerHost, arguments, num_gpus=gpus))
+
+    def _place_evaluator(self) -> Any:
+        gpus = 0.1 * (self._config.actors.device == "cuda")
+        host = self._place("evaluator", EvaluatorHost, [self._job("evaluator")], num_gpus=gpus)
+        self._evaluation = self._request and host.evaluate.remote(*self._request)
+        return host
+
+    def _place_actor(self, index: int) -> Any:
+        name, actors = f"actor-{index}", self._config.actors
+        # A small share, so that there is room to scale up.
+        gpus = math.floor(5000 / max(actors.count, 32)) / 10_000 * (actors.device == "cuda")
+        needs = {"num_cpus": actors.threads, "num_gpus": gpus, "scheduling_strategy": "DEFAULT"}
+        return self._connected(self._place(name, ActorHost, [self._job(name), index], **needs))
+
+    def _connected(self, host: Any) -> Any:
+        if self._restoring is None and not self._halted:
+            host.connect.remote(self.replay.host)
+        return host
+
+    def _job(self, name: str) -> Job:
+        return Job(self._config, self._task, self._environ, self._incarnation(name))
+
+    def _incarnation(self, name: str) -> int:
+        """One that no earlier process of this role has had."""
+        if name in self._placed:
+            self._now = replace(self._now, incarnation=self._now.incarnation + 1)
+        return self._now.incarnation
 
     def _place(self, name: str, host: type, arguments: list[Any], **options: Any) -> Any:
-        options = {"num_cpus": 0, "max_concurrency": 4, "name": name, "namespace": self._namespace} | options
-        self._hosts[name] = ray.remote(host).options(**options).remote(*arguments)
-        return self._hosts[name]
-
-    def _poll(self) -> None:
-        """Refresh the snapshot. Roles that are still starting answer in a later call."""
-        if not self._asked:
-            polled = {name: host for name, host in self._hosts.items() if name != "evaluator"}
-            self._asked = {host.status.remote(): name for name, host in polled.items()}
-            self._deadline = time.monotonic() + ANSWER_SECONDS
-        if silent := ray.wait(list(self._asked), num_returns=len(self._asked), timeout=TICK_SECONDS)[1]:
-            if time.monotonic() > self._deadline:
-                raise RunError(f"{self._asked[silent[0]]} has not answered for {ANSWER_SECONDS} s")
-            return
-        replay, (learner, learner_wait), *actors = (
-            _get(answer, name) for answer, name in self._asked.items()
-        )
-        self._asked = {}
-        actor_wait = fmean(wait for _, wait in actors)
-        self._snapshot = Snapshot([stats for stats, _ in actors], replay, learner, actor_wait, learner_wait)
+        """The name shows in Ray's dashboard. A second process is `actor-3.2`, as the first may linger."""
+        number = self._placed[name] = self._placed.get(name, 0) + 1
+        options = {"num_cpus": 0, "max_concurrency": 8, "scheduling_strategy": self._here} | options
+        options |= {"name": name if number == 1 else f"{name}.{number}", "namespace": self._namespace}
+        return ray.remote(host).options(**options).remote(*arguments)
 
 
-def _get(answer: Any, role: str) -> Any:
-    try:
-        return ray.get(answer, timeout=ANSWER_SECONDS)
-    except ray.exceptions.RayTaskError as error:
-        cause = error.cause
-        raise RunError(str(cause) if isinstance(cause, RunError) else f"{role} failed: {error}") from None
-    except ray.exceptions.RayError as error:
-        raise RunError(f"{role} was lost: {error}") from None
-
-
-def _copied(weights: Weights) -> Weights:
-    """Arrays arrive as views that pin the object store."""
-    return Weights(weights.version, {name: array.copy() for name, array in weights.arrays.items()})
+def _down() -> Any:
+    raise RoleDown

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from apexq import sizing
 from apexq.games import did_you_mean
@@ -14,15 +15,17 @@ _FOLDER = Path(__file__).with_name("presets")
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.yaml") if "." not in path.stem)
 
 
-def resolve(preset: str, layers: Sequence[Settings], machine: Machine, local_actors: bool = True) -> Config:
+class Resolved(NamedTuple):
+    config: Config
+    auto: Settings  # the values that were fitted to the machine
+
+
+def resolve(preset: str, layers: Sequence[Settings], machine: Machine, local_actors: bool = True) -> Resolved:
     """Later layers win over earlier ones, and all of them over the preset."""
     chosen = {key: value for layer in layers for key, value in layer.items()}
-    config = _sized(preset_settings(preset, "cpu") | chosen, machine)
-    if config.learner.device == "cuda":
-        config = _sized(preset_settings(preset, "cuda") | chosen, machine)
-    sizing.check_consistent(config)
-    sizing.check_fits(config, machine, local_actors)
-    return config
+    device = chosen.get("learner.device", "auto")
+    on_gpu = (machine.device if device == "auto" else device) == "cuda"
+    return sized(preset_settings(preset, "cuda" if on_gpu else "cpu") | chosen, machine, local_actors)
 
 
 def preset_settings(preset: str, device: str) -> Settings:
@@ -37,9 +40,13 @@ def preset_settings(preset: str, device: str) -> Settings:
     return settings | from_file(overlay) if overlay.exists() else settings
 
 
-def _sized(settings: Settings, machine: Machine) -> Config:
+def sized(settings: Settings, machine: Machine, local_actors: bool = True) -> Resolved:
+    """Fill in what is `auto`, and refuse what cannot run."""
     automatic = [key for key in sizing.RULES if settings.get(key) == "auto"]
     known = {key: value for key, value in settings.items() if key not in automatic}
     for key in automatic:
         known[key] = sizing.RULES[key](validate(known), machine)
-    return validate(known)
+    config = validate(known)
+    sizing.check_consistent(config)
+    sizing.check_fits(config, machine, local_actors)
+    return Resolved(config, {key: known[key] for key in automatic})

@@ -1,23 +1,24 @@
 """The files of a run. Only the driver writes them; docs/architecture.md gives the format."""
 
+import fcntl
 import json
 import os
+import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
-
-import safetensors
-import safetensors.numpy
+from typing import Any, BinaryIO, Self
 
 from apexq import settings
+from apexq.checkpoints import Checkpoints
+from apexq.tensor_files import PARTIAL, naming, write_atomically
 from apexq_core.config import Config
 from apexq_core.errors import InputError
-from apexq_core.messages import Version, Weights
 
-FORMAT = 1
+RESERVE_BYTES = 2**17  # held while a run is live, so that it can record a full disk
 
-Choice = Literal["best", "latest"]
+Line = dict[str, Any]
 
 
 class FolderTaken(InputError):
@@ -25,31 +26,39 @@ class FolderTaken(InputError):
 
 
 class RunFolder:
+    """Anyone may read it. To write, `lock` it first and `close` it afterwards."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._config = path / "config.yaml"
-        self._checkpoints = path / "checkpoints"
-        self._best = self._checkpoints / "best.safetensors"
+        self.checkpoints = Checkpoints(path / "checkpoints", self.notice)
+        self._config, self._auto = path / "config.yaml", path / "auto.json"
+        self._metrics, self._summary = path / "metrics.jsonl", path / "summary.json"
+        self._lock: BinaryIO | None = None
 
     @classmethod
-    def create(cls, path: Path, config: Config) -> Self:
-        """In a folder that is missing or empty. Of two runs that race for it, one gets FolderTaken."""
+    def create(cls, path: Path, config: Config, auto: settings.Settings | None = None) -> Self:
+        """Locked, in a folder that is missing or empty. Of two runs that race, one gets FolderTaken."""
         folder = cls(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
             if any(path.iterdir()):
                 raise FileExistsError
-            with folder._config.open("x", encoding="utf-8") as file:
-                file.write(settings.to_yaml(config))
-            folder._checkpoints.mkdir()
+            folder.checkpoints.path.mkdir()
         except FileExistsError:
-            raise FolderTaken(f"{path} already exists; choose another --out") from None
+            resume = ", or go on with `apexq resume`" if folder._config.is_file() else ""
+            raise FolderTaken(f"{path} already exists; choose another --out{resume}") from None
         except OSError as error:
             raise InputError(f"cannot create the run folder {path}: {error.strerror}") from None
+        try:
+            folder.lock()
+            folder.write_settings(config, auto or {})
+        except (InputError, OSError) as error:
+            folder.discard()
+            raise InputError(f"cannot create the run folder: {error}") from None
         return folder
 
     @classmethod
-    def create_under(cls, parent: Path, config: Config) -> Self:
+    def create_under(cls, parent: Path, config: Config, auto: settings.Settings | None = None) -> Self:
         """With a new name, made of the game and the time."""
         if os.path.lexists(parent) and not parent.is_dir():
             raise InputError(f"{parent} is not a folder; choose a run folder with --out")
@@ -57,82 +66,106 @@ class RunFolder:
         number = 1
         while True:
             with suppress(FolderTaken):
-                return cls.create(parent / (f"{name}-{number}" if number > 1 else name), config)
+                return cls.create(parent / (f"{name}-{number}" if number > 1 else name), config, auto)
             number += 1
+
+    def lock(self) -> None:
+        """The kernel frees the lock when this process ends, however it ends."""
+        try:
+            file = (self.path / ".lock").open("ab", buffering=0)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                file.close()
+                raise InputError(f"{self.path} is in use: another apexq process is training there") from None
+            self._lock = file
+            for partial in self.path.rglob(PARTIAL):
+                partial.unlink()
+            file.truncate(0)
+            file.write(os.urandom(RESERVE_BYTES))  # zeros take no room on a disk that compresses
+            self.checkpoints.path.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
+
+    def free_reserve(self) -> None:
+        if self._lock is not None:
+            self._lock.truncate(0)
+
+    def close(self) -> None:
+        self.free_reserve()
+        if self._lock is not None:
+            self._lock.close()
+        self._lock = None
 
     def discard(self) -> None:
         """Empty the folder of a run that never started, so that the same command can be tried again."""
-        self._checkpoints.rmdir()
-        self._config.unlink()
+        self.close()
+        self.checkpoints.path.rmdir()
+        for path in (self._config, self._auto, self.path / ".lock", self.path / "run.log"):
+            path.unlink(missing_ok=True)
 
     def settings(self) -> settings.Settings:
         if not self._config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.yaml")
         return settings.from_file(self._config)
 
-    def append_metrics(self, line: dict[str, Any]) -> None:
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+    def auto(self) -> dict[str, Any]:
+        """The settings that were fitted to the machine. Format 1 does not say."""
+        return _read_object(self._auto)
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        _write_atomically(self.path / "summary.json", (json.dumps(summary, indent=2) + "\n").encode())
+    def write_settings(self, config: Config, auto: dict[str, Any]) -> None:
+        write_atomically(self._auto, json.dumps(auto, indent=2).encode() + b"\n")
+        write_atomically(self._config, settings.to_yaml(config).encode())
 
-    def save_checkpoint(self, state: Weights, keep: int) -> None:
-        _save(self._checkpoints / f"update-{state.version.update:012d}.safetensors", state)
-        for old in self._saved()[:-keep]:
-            old.unlink()
+    def log(self, text: str) -> None:
+        if self._lock is not None:
+            with suppress(OSError), (self.path / "run.log").open("a", encoding="utf-8") as file:
+                file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
-    def save_best(self, policy: Weights) -> None:
-        _save(self._best, policy)
+    def notice(self, text: str) -> None:
+        """Something went wrong, and the run goes on."""
+        self.log(text)
+        with suppress(OSError):
+            print(f"apexq: {text}", file=sys.stderr, flush=True)
 
-    def latest_checkpoint(self) -> Weights:
-        if not (saved := self._saved()):
-            raise InputError(f"{self.path} has no checkpoint yet")
-        return _load(saved[-1])
+    def metrics(self) -> list[Line]:
+        return [line for _, line in self._metric_lines() if line is not None]
 
-    def policy(self, choice: Choice) -> tuple[Choice, Weights]:
-        """The weights to play with. A run that was never evaluated has only its latest."""
-        if choice == "best" and self._best.exists():
-            return "best", _load(self._best)
-        state = self.latest_checkpoint()
-        prefix = "average." if any(name.startswith("average.") for name in state.arrays) else "online."
-        arrays = {
-            name.removeprefix(prefix): array
-            for name, array in state.arrays.items()
-            if name.startswith(prefix)
-        }
-        return "latest", Weights(state.version, arrays)
+    def append_metrics(self, line: Line) -> None:
+        with naming(self._metrics), self._metrics.open("ab") as file:
+            file.write(json.dumps(line).encode() + b"\n")
 
-    def _saved(self) -> list[Path]:
-        return sorted(self._checkpoints.glob("update-*.safetensors"))
+    def rewind_metrics(self, keep: Callable[[Line], bool]) -> None:
+        """Move the other lines, and torn ones, to metrics.discarded.jsonl."""
+        kept: list[bytes] = []
+        discarded: list[bytes] = []
+        for text, line in self._metric_lines():
+            (kept if line is not None and keep(line) else discarded).append(text + b"\n")
+        if discarded:
+            path = self._metrics.with_suffix(".discarded.jsonl")
+            with naming(path), path.open("ab") as file:
+                file.writelines(discarded)
+        write_atomically(self._metrics, b"".join(kept))
+
+    def summary(self) -> Line:
+        return _read_object(self._summary)
+
+    def write_summary(self, summary: Line) -> None:
+        write_atomically(self._summary, (json.dumps(summary, indent=2) + "\n").encode())
+
+    def _metric_lines(self) -> list[tuple[bytes, Line | None]]:
+        texts = self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
+        return [(text, _parse(text)) for text in texts]
 
 
-def _save(path: Path, weights: Weights) -> None:
-    metadata = {name: str(value) for name, value in {"format": FORMAT, **weights.version._asdict()}.items()}
-    _write_atomically(path, safetensors.numpy.save(weights.arrays, metadata))
-
-
-def _load(path: Path) -> Weights:
+def _parse(text: bytes) -> Line | None:
+    """None for what a crash has torn."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != str(FORMAT):
-                raise InputError(
-                    f"{path} has format {metadata.get('format')}; this apexq reads format {FORMAT}"
-                )
-            version = Version(int(metadata["incarnation"]), int(metadata["update"]))
-            return Weights(version, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"cannot read the checkpoint {path}: {error}") from None
+        value = json.loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
-def _write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _read_object(path: Path) -> Line:
+    return (_parse(path.read_bytes()) if path.exists() else None) or {}

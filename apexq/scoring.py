@@ -1,22 +1,14 @@
 """Decides when to evaluate, confirms `stop.score`, and keeps the best policy."""
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from apexq.run_folder import RunFolder
-from apexq.system import Snapshot, System
+from apexq.checkpoints import Checkpoints
+from apexq.resuming import Past
+from apexq.system import RoleDown, Score, Snapshot, System
 from apexq_core.config import FRAME_SKIP, Config
 from apexq_core.messages import Weights
-
-
-@dataclass(frozen=True)
-class Score:
-    mean: float
-    scores: list[float]
-    updates: int  # this, frames and seconds: when the weights were taken
-    frames: int
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -28,13 +20,20 @@ class _Trial:
 
 
 class Scorer:
-    def __init__(self, config: Config, system: System, folder: RunFolder, cores: int, started: float) -> None:
-        self._config, self._system, self._folder, self._started = config, system, folder, started
+    def __init__(
+        self,
+        config: Config,
+        system: System,
+        checkpoints: Checkpoints,
+        cores: int,
+        clock: Callable[[], float],
+        past: Past,
+    ) -> None:
+        self._config, self._system, self._checkpoints, self._clock = config, system, checkpoints, clock
         self._cores_allowed = config.eval.time_share * cores
         self._trial: _Trial | None = None
         self._due_seconds = 0.0
-        self.latest: Score | None = None
-        self.best: Score | None = None
+        self.latest, self.best = past.latest, past.best
         self.reached = False
 
     @property
@@ -42,15 +41,18 @@ class Scorer:
         return self._trial is not None
 
     def start_if_due(self, snapshot: Snapshot) -> None:
-        due = self._cores_allowed and time.monotonic() - self._started >= self._due_seconds
+        due = self._cores_allowed and self._clock() >= self._due_seconds
         if due and not self.busy and snapshot.learner.updates > (self.latest.updates if self.latest else 0):
             self.start(snapshot)
 
-    def start(self, snapshot: Snapshot) -> None:
-        """Evaluate the current weights, in place of any evaluation under way."""
-        seconds = time.monotonic() - self._started
-        self._trial = _Trial(self._system.policy(), snapshot.env_steps * FRAME_SKIP, seconds)
+    def start(self, snapshot: Snapshot) -> bool:
+        """Evaluate the current weights, in place of any under way. False if the learner is down."""
+        try:
+            self._trial = _Trial(self._system.policy(), snapshot.env_steps * FRAME_SKIP, self._clock())
+        except RoleDown:
+            return False
         self._system.evaluate(self._trial.policy, self._config.eval.episodes)
+        return True
 
     def collect(self) -> Score | None:
         """A new score, if there is one. Where it had to be confirmed, only the fresh games count."""
@@ -71,5 +73,5 @@ class Scorer:
         )
         if self.best is None or mean >= self.best.mean:
             self.best = self.latest
-            self._folder.save_best(trial.policy)
+            self._checkpoints.save_best(trial.policy, self.latest)
         return self.latest

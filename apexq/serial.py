@@ -1,14 +1,19 @@
 """Every role in one process, taking turns. Training repeats exactly from its seed."""
 
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 
 from actors.actor import Actor
 from actors.evaluator import Evaluator
-from apexq.system import Played, Snapshot
+from apexq.keeper import Keeper
+from apexq.system import Played, Snapshot, Sources
 from apexq_core.config import Config
 from apexq_core.messages import Weights
 from apexq_core.task import Task
@@ -30,12 +35,23 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 class SerialSystem:
-    def __init__(self, config: Config, task: Task) -> None:
-        self.actors = [Actor(config, task, index) for index in range(config.actors.count)]
-        self.replay = ReplayServer(config)
+    """No role is restarted: an error in one ends the run."""
+
+    def __init__(
+        self, config: Config, task: Task, start: Snapshot | None = None, keeper: Keeper | None = None
+    ) -> None:
+        self._start = start = start or Snapshot()
+        self.actors = [Actor(config, task, index, start.incarnation) for index in range(config.actors.count)]
+        self.replay = ReplayServer(config, start.incarnation, start.replay)
         self.feed = Feed(config, task.spec)
-        self.learner = Learner(config, task.spec)
-        self._evaluator = Evaluator(config, task)
+        self.learner = Learner(config, task.spec, start.incarnation)
+        self._evaluator = Evaluator(config, task, incarnation=start.incarnation)
+        if keeper is not None:
+            keeper.restore_replay(self.replay.restore).result()
+            if (state := keeper.learner_state()) is not None:
+                self.learner.load(state)
+        # Checkpoints are read from another thread, which gets its turn by holding the gate.
+        self._roles, self._gate = threading.Lock(), threading.Lock()
         self._turn = 0
         self._halted = self._evaluating = False
         self._played: Played | None = None
@@ -43,27 +59,30 @@ class SerialSystem:
 
     def advance(self) -> Snapshot:
         if not self._halted:
-            start = time.monotonic()
-            self._play()
-            middle = time.monotonic()
-            self._train()
-            self._play_seconds += middle - start
-            self._train_seconds += time.monotonic() - middle
+            self._exclusively(self._take_turns)
         if self._evaluating:
             self._evaluate()
-        actors = [actor.stats() for actor in self.actors]
-        return Snapshot(
-            actors, self.replay.stats(), self.learner.stats(), self._train_seconds, self._play_seconds
+        return replace(
+            self._start,
+            actors=[actor.stats() for actor in self.actors],
+            actors_wanted=len(self.actors),
+            replay=self.replay.stats(),
+            learner=self.learner.stats(),
+            actor_wait_seconds=self._train_seconds,
+            learner_wait_seconds=self._play_seconds,
+            down=(),
         )
 
-    def halt(self) -> None:
+    def halt(self) -> Snapshot:
         self._halted = True
+        return self.advance()
 
     def policy(self) -> Weights:
-        return self.learner.policy_weights()
+        return self._exclusively(self.learner.policy_weights)
 
-    def state(self) -> Weights:
-        return self.learner.state()
+    def sources(self) -> Sources:
+        readers = (self.learner.state, self.replay.cut, self.replay.page)
+        return Sources(*(partial(self._exclusively, reader) for reader in readers))
 
     def evaluate(self, policy: Weights, episodes: int) -> None:
         self._evaluator.start(policy.arrays, episodes)
@@ -72,6 +91,22 @@ class SerialSystem:
     def played(self) -> Played | None:
         played, self._played = self._played, None
         return played
+
+    def _exclusively(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self._gate:
+            self._roles.acquire()
+        try:
+            return function(*arguments)
+        finally:
+            self._roles.release()
+
+    def _take_turns(self) -> None:
+        start = time.monotonic()
+        self._play()
+        middle = time.monotonic()
+        self._train()
+        self._play_seconds += middle - start
+        self._train_seconds += time.monotonic() - middle
 
     def _play(self) -> None:
         """The next actor plays until it has chunks to send."""
@@ -82,7 +117,7 @@ class SerialSystem:
         if actor.version != self.learner.version:
             target = None if actor.target is None else self.learner.target_weights()
             actor.load(self.learner.online_weights(), target)
-        actor.anneal(self.replay.pacer.inserted)
+        actor.anneal(self.replay.inserted)
         while (chunks := actor.step()) is None:
             pass
         self.replay.insert(chunks)

@@ -74,6 +74,11 @@ def validate(settings: Settings) -> Config:
         raise InputError(f"{key}={settings[key]!r}: {reason}") from None
 
 
+def of(config: Config) -> Settings:
+    """Every setting, as JSON would hold it."""
+    return dict(_flatten(config.model_dump(mode="json").items()))
+
+
 def to_yaml(config: Config) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.representer.add_representer(

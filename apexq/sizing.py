@@ -1,5 +1,6 @@
 """Fills in the settings that are `auto`, and refuses those that the machine cannot run."""
 
+import math
 from collections.abc import Callable
 
 from apexq.machine import Machine
@@ -10,11 +11,13 @@ from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK
 
 FRAME_BYTES = ATARI_FRAME_SHAPE[0] * ATARI_FRAME_SHAPE[1]
 COMPRESSED_FRAME_BYTES = 300  # a game that compresses badly
-PROCESS_BYTES = 350e6  # Python with torch
+ROW_BYTES = 60  # a transition's row and priority, and their copies while a checkpoint is taken
+PROCESS_BYTES = 450e6  # Python with torch and numba
 RAY_BYTES = 700e6
 GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
 MIRROR_SHARE = 0.4  # of the learner's memory, at most, goes to decoded frames
+SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
 
 
 def _learner_threads(config: Config, machine: Machine) -> int:
@@ -73,6 +76,18 @@ def _prefetch_samples(config: Config, machine: Machine) -> int:
     return 16_384 if config.learner.device == "cuda" and config.learner.decode == "arrival" else 1024
 
 
+def _max_bytes(config: Config, machine: Machine) -> int:
+    host, _ = _memory_needs(config, min(config.actors.count, machine.cores))
+    spare = max(0.0, machine.memory_bytes - sum(host.values()))
+    usual = _stored_frames(config) * COMPRESSED_FRAME_BYTES
+    return math.ceil((usual + SPARE_SHARE * spare / _copies(config)) / 1e6) * 10**6
+
+
+def _copies(config: Config) -> int:
+    """Of the compressed frames: the replay's, and perhaps the learner's."""
+    return 2 if config.learner.decode == "sampling" else 1
+
+
 # In this order: each rule may read the settings above it.
 RULES: dict[str, Callable[[Config, Machine], object]] = {
     "learner.device": lambda config, machine: machine.device,
@@ -85,6 +100,7 @@ RULES: dict[str, Callable[[Config, Machine], object]] = {
     "actors.chunk_length": _chunk_length,
     "learner.decode": _decode,
     "learner.prefetch_samples": _prefetch_samples,
+    "replay.max_bytes": _max_bytes,
     "eval.threads": lambda config, machine: machine.cores,
 }
 
@@ -140,8 +156,9 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     learner, network = config.learner, config.network
     stored = _stored_frames(config)
     chunk_bytes = Layout.of(config, ATARI_STACK).frames * FRAME_BYTES
+    compressed = min(stored * COMPRESSED_FRAME_BYTES, config.replay.max_bytes or math.inf)
     host: dict[str, float] = {
-        "replay.capacity": stored * COMPRESSED_FRAME_BYTES * (2 if learner.decode == "sampling" else 1),
+        "replay.capacity": compressed * _copies(config) + config.replay.capacity * ROW_BYTES,
         "actors.envs": actor_count * config.actors.envs * (GAME_BYTES + chunk_bytes),
         "the processes (actors.count)": (
             RAY_BYTES + (actor_count + 2) * PROCESS_BYTES if config.runtime == "ray" else PROCESS_BYTES

@@ -82,6 +82,9 @@ class ActorsConfig(Section):
 
 class ReplayConfig(Section):
     capacity: Count = Field(default=2_000_000, description="Transitions kept")
+    max_bytes: Count | None = Field(
+        default=None, description="Compressed frames kept; past this, the oldest go early"
+    )
     warmup: Count = Field(default=50_000, description="Transitions stored before the first update")
     ratio: Positive | None = Field(default=None, description="Samples trained per env step; null is unpaced")
     prioritized: bool = Field(default=True, description="Sample by TD error, not uniformly")
@@ -142,10 +145,29 @@ class StopConfig(Section):
     minutes: Positive | None = Field(default=None, description="Stop after this much time")
     score: Real | None = Field(default=None, description="Stop once the evaluator confirms this mean score")
 
+    def spent(self, frames: int, seconds: float) -> str | None:
+        """The key whose budget is used up, if any."""
+        if self.frames is not None and frames >= self.frames:
+            return "frames"
+        if self.minutes is not None and seconds >= self.minutes * 60:
+            return "minutes"
+        return None
+
 
 class CheckpointConfig(Section):
-    every_seconds: Positive = Field(default=300.0, description="Time between checkpoints")
+    every_seconds: Positive = Field(default=60.0, description="Time between checkpoints")
     keep: Count = Field(default=3, description="Checkpoints kept, beside the best policy")
+    replay: bool = Field(default=True, description="Save the replay and its priorities too")
+
+
+class RecoveryConfig(Section):
+    hang_seconds: Positive = Field(
+        default=15.0, description="A role that is stuck for this long is restarted"
+    )
+    retries: Natural = Field(default=4, description="Restarts of a role that keeps failing")
+    stall_seconds: Positive = Field(
+        default=300.0, description="The run fails after this long without progress"
+    )
 
 
 class Config(Section):
@@ -163,6 +185,7 @@ class Config(Section):
     eval: EvalConfig = EvalConfig()
     stop: StopConfig = StopConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    recovery: RecoveryConfig = RecoveryConfig()
 
     @property
     def chunk_slots(self) -> int:

@@ -1,7 +1,7 @@
 """What the roles say to each other and to the driver, apart from chunks."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,29 @@ class Reply:
     first: int
     blocks: Blocks
     batches: Batches | None
+    oldest: int  # the chunks before this one are evicted
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What changes in a replay between checkpoints, apart from new chunks."""
+
+    oldest: int
+    td_error: np.ndarray  # [K, length] priorities of chunks `oldest`, `oldest + 1`, ...
+    random_state: dict[str, Any]
+
+    @property
+    def head(self) -> int:
+        return self.oldest + len(self.td_error)
+
+
+@dataclass(frozen=True)
+class Page:
+    """Chunks `first`, `first + 1`, ... for a checkpoint."""
+
+    first: int
+    blocks: Blocks
+    rows: np.ndarray  # [K, length] of chunk.ROW
 
 
 @dataclass(frozen=True)
@@ -64,14 +87,20 @@ class ActorStats:
     env_steps: int = 0
     episodes: int = 0
     scores: list[float] = field(default_factory=list)  # of the latest games, unclipped
+    update: int | None = None  # of the weights that it plays with
 
 
 @dataclass(frozen=True)
 class ReplayStats:
     size: int = 0
     nbytes: int = 0
+    warm: bool = False
+    learner_behind: bool = False  # so that actors may not insert
+    # Totals over the run:
     inserted: int = 0
+    past_warmup: int = 0  # transitions that came while the replay was warm
     dropped_priorities: int = 0
+    evicted_early: int = 0  # transitions that went to hold replay.max_bytes
 
 
 @dataclass(frozen=True)

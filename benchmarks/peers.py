@@ -89,7 +89,12 @@ def sb3_zoo_frames(game: str, minutes: float) -> int:
     This flatters it: start-up is left out, and it slows as ε falls and the network acts more often.
     """
     warmup, settled, end, clock = 4000, 4200, 6200, []
-    _sb3_zoo(game, warmup).learn(ZOO_STEPS, lambda *_: clock.append(time.monotonic()) or len(clock) <= end)
+
+    def go_on(*_: object) -> bool:
+        clock.append(time.monotonic())
+        return len(clock) <= end
+
+    _sb3_zoo(game, warmup).learn(ZOO_STEPS, go_on)
     random_rate = warmup / (clock[warmup] - clock[0])
     training_rate = (end - settled) / (clock[end] - clock[settled])
     left = minutes * 60 - ZOO_WARMUP / random_rate

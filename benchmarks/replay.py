@@ -89,7 +89,7 @@ def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]
 
 
 def delivery_rate(batch_size: int, capacity: int = 100_000) -> float:
-    """Samples a second that reach the update as its network's input, with a new transition for every eight."""
+    """Samples a second that reach the network as its input, with a new transition for every eight."""
     changes = {"replay.capacity": capacity, "learner.n_step": 3, "learner.batch_size": batch_size}
     config = apexq.config("space_invaders", ON_CPU | changes)
     recording, spec = random_play(config, 10_000), AtariTask(config.env).spec

@@ -41,17 +41,18 @@ class Feed:
     def __init__(self, config: Config, spec: Spec) -> None:
         self._spec, self._layout = spec, Layout.of(config, spec.stack)
         self._slots, self._device = config.chunk_slots, config.learner.device
-        self._blocks = [b""] * self._slots if config.learner.decode == "sampling" else None
+        self._blocks: dict[int, bytes] | None = {} if config.learner.decode == "sampling" else None
         self._codec = Codec()
         self._epoch: int | None = None
-        self._cursor = 0
+        self._oldest = self._cursor = 0
 
     def request(self, updates: int, priorities: list[Priorities]) -> Request:
         return Request(self._epoch, self._cursor, updates, priorities)
 
     def prepare(self, reply: Reply) -> Work:
+        self._forget(reply.oldest if reply.epoch == self._epoch else self._cursor)
         # A new replay sends every chunk that it samples from, so an old one's frames are never read.
-        self._epoch, self._cursor = reply.epoch, reply.first + len(reply.blocks)
+        self._epoch, self._oldest, self._cursor = reply.epoch, reply.oldest, reply.first + len(reply.blocks)
         writes = self._arrive(reply.first, reply.blocks.split())
         if (batches := reply.batches) is None:
             return Work(reply.epoch, writes)
@@ -60,7 +61,7 @@ class Feed:
         if self._blocks is None:
             index = 1 + slot[..., None, None] * self._layout.frames + places
         else:
-            writes = [(1, self._decode_stacks([self._blocks[each] for each in slot.flat], places))]
+            writes = [(1, self._decode_stacks([self._blocks[each] for each in chunk.flat], places))]
             index = 1 + np.arange(places.size).reshape(places.shape)
         rows = batches.rows
         columns = np.stack([rows["action"], rows["reward"], rows["discount"], batches.weight], axis=1)
@@ -69,10 +70,15 @@ class Feed:
             reply.epoch, writes, batches, self._host(index, torch.int64), self._host(columns, torch.float32)
         )
 
+    def _forget(self, end: int) -> None:
+        """Free the compressed chunks before `end`, so that the mirror keeps the replay's byte budget."""
+        if self._blocks is not None:
+            for number in range(self._oldest, min(end, self._cursor)):
+                del self._blocks[number]
+
     def _arrive(self, first: int, blocks: list[bytes]) -> list[tuple[int, Tensor]]:
         if self._blocks is not None:
-            for number, block in enumerate(blocks, first):
-                self._blocks[number % self._slots] = block
+            self._blocks.update(enumerate(blocks, first))
             return []
         frames = self._frames(len(blocks), self._layout.frames)
         for block, out in zip(blocks, frames.numpy(), strict=True):

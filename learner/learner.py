@@ -49,6 +49,7 @@ class Learner:
         if config.learner.average_updates:
             self._networks["average"] = copy.deepcopy(online).requires_grad_(False)
         self.updates = 0
+        self._needs_centre = config.network.centre_input
         self._stats = LearnerStats()
         self._in_flight: list[_InFlight] = []
         self._priorities: list[Priorities] = []
@@ -65,7 +66,8 @@ class Learner:
         rule = self._rule
         index = work.index.to(self._device, non_blocking=True)
         columns = work.columns.to(self._device, non_blocking=True)
-        if self.updates == 0 and self._config.network.centre_input:
+        if self._needs_centre:
+            self._needs_centre = False
             newest = self._frames[index[..., -1].flatten()[:CENTRE_FRAMES]]
             for network in self._networks.values():
                 network.centre_on(newest)
@@ -118,8 +120,11 @@ class Learner:
     def load(self, state: Weights) -> None:
         """Copy in place, so that the captured update sees the new values."""
         for name, tensor in self._tensors().items():
-            tensor.copy_(torch.tensor(state.arrays[name]))
+            # An average that was not kept before starts from the online weights.
+            saved = name if name in state.arrays else name.replace("average.", "online.", 1)
+            tensor.copy_(torch.tensor(state.arrays[saved]))
         self.updates = state.version.update
+        self._needs_centre = self._config.network.centre_input and not state.arrays["online.centre"].any()
 
     def _capture(self) -> Callable[[], None]:
         """Capturing makes real updates, which are undone here."""
@@ -161,7 +166,8 @@ class Learner:
                 raise RunError(f"the loss or its gradient is not finite by update {self.updates}; {_ADVICE}")
             self._in_flight.pop(0)
             self._priorities.append(Priorities(done.epoch, done.batches.ids, out[:, :-3].copy()))
-            age = np.uint32(self.updates % 2**32) - done.batches.rows["version"]
+            # Chunks that were saved a moment after the learner can be ahead of it.
+            age = (np.uint32(self.updates % 2**32) - done.batches.rows["version"]).view(np.int32).clip(0)
             loss, mean_q, grad_norm = out[:, -3:].mean(axis=0).tolist()
             self._stats = LearnerStats(self.updates, loss, mean_q, grad_norm, float(age.mean()))
 

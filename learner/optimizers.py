@@ -54,7 +54,7 @@ class CentredRMSprop:
     def step(self, gradients: list[Tensor]) -> None:
         mean, square = self.state["mean"], self.state["square"]
         if mean[0].is_cpu:
-            constants = np.float32([self._lr, self._eps, 1 - self.DECAY])
+            constants = np.array([self._lr, self._eps, 1 - self.DECAY], np.float32)
             for tensors in zip(self._parameters, gradients, mean, square, strict=True):
                 # A gradient is laid out like its parameter, so all four are in the same order.
                 _rmsprop_kernel()(*(each.detach().numpy().ravel("K") for each in tensors), *constants)

@@ -1,12 +1,13 @@
 """The replay role: takes chunks from actors, and trades batches for priorities with the learner."""
 
 import secrets
+from typing import Any
 
 import numpy as np
 
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
-from apexq_core.messages import Batches, ReplayStats, Reply, Request
+from apexq_core.messages import Batches, Cut, Page, ReplayStats, Reply, Request
 from apexq_core.returns import anneal
 from apexq_core.seeds import Stream, generator
 from replay_server.pacer import Pacer
@@ -16,13 +17,17 @@ PAGE_FRAMES = 32_768  # about the most that one reply makes the learner decode: 
 
 
 class ReplayServer:
-    def __init__(self, config: Config, incarnation: int = 0) -> None:
+    def __init__(self, config: Config, incarnation: int = 0, past: ReplayStats | None = None) -> None:
+        """`past` holds the run's totals so far."""
         self._config = config
         replay, length = config.replay, config.actors.chunk_length
-        self._store = Store(config.chunk_slots, length, replay.alpha if replay.prioritized else 0.0)
+        alpha = replay.alpha if replay.prioritized else 0.0
+        self._store = Store(config.chunk_slots, length, alpha, replay.max_bytes)
+        past = past or ReplayStats()
+        self.inserted, self._past_warmup = past.inserted, past.past_warmup
+        self._dropped, self._evicted_early = past.dropped_priorities, past.evicted_early
         self._rng = generator(config.seed, Stream.REPLAY, incarnation=incarnation)
         self._page = max(1, PAGE_FRAMES // (length + config.learner.n_step))
-        self._dropped = 0
         self._epoch = secrets.randbits(63)
         # Room for the learner to go on while actors fill their next chunks, and the other way round.
         slack = max(config.learner.prefetch_samples, (replay.ratio or 0) * config.actors.envs * length / 4)
@@ -30,8 +35,10 @@ class ReplayServer:
 
     def insert(self, chunks: Chunks) -> None:
         """Callers wait for `pacer.may_insert()` first."""
-        self._store.insert(chunks)
-        self.pacer.inserted += int(np.count_nonzero(chunks.rows["span"]))
+        self._evicted_early += self._store.insert(chunks)
+        count = int(np.count_nonzero(chunks.rows["span"]))
+        self.inserted += count
+        self.pacer.inserted += count
 
     def has_work(self, request: Request) -> bool:
         """Whether an exchange would return batches, or a full page of chunks."""
@@ -45,12 +52,36 @@ class ReplayServer:
             elif self._config.replay.prioritized:
                 self._dropped += self._store.reprioritize(update.ids, update.td_error)
         first = self._first(request)
-        count = min(self._store.head - first, self._page)
-        batches = self._sample(request.updates) if first + count == self._store.head else None
-        return Reply(self._epoch, first, self._store.blocks(first, count), batches)
+        blocks = self._store.blocks(first, min(self._store.head, first + self._page))
+        batches = self._sample(request.updates) if first + len(blocks) == self._store.head else None
+        return Reply(self._epoch, first, blocks, batches, self._store.oldest)
 
     def stats(self) -> ReplayStats:
-        return ReplayStats(self._store.size, self._store.nbytes, self.pacer.inserted, self._dropped)
+        store, pacer = self._store, self.pacer
+        return ReplayStats(
+            store.size,
+            store.nbytes,
+            warm=pacer.inserted >= pacer.warmup,
+            learner_behind=not pacer.may_insert(),
+            inserted=self.inserted,
+            past_warmup=self._past_warmup + max(0, pacer.inserted - pacer.warmup),
+            dropped_priorities=self._dropped,
+            evicted_early=self._evicted_early,
+        )
+
+    def cut(self) -> Cut:
+        """The start of a checkpoint; `page` gives its chunks."""
+        return Cut(self._store.oldest, self._store.td_errors(), dict(self._rng.bit_generator.state))
+
+    def page(self, first: int, end: int) -> Page:
+        return self._store.page(first, end)
+
+    def restore(self, chunks: Chunks, random_state: dict[str, Any]) -> None:
+        """Take back saved chunks, before any insert. They count as warm-up, so no training is owed."""
+        self._evicted_early += self._store.insert(chunks)
+        restored = self.pacer.inserted + int(np.count_nonzero(chunks.rows["span"]))
+        self.pacer.inserted = min(restored, self.pacer.warmup)
+        self._rng.bit_generator.state = random_state
 
     def _first(self, request: Request) -> int:
         return max(self._store.oldest, request.cursor if request.epoch == self._epoch else 0)

@@ -1,29 +1,33 @@
 """The log of chunks and their priorities (Schaul et al., 2016). Frames are never decoded here."""
 
+import math
+
 import numpy as np
 
 from apexq_core.chunk import ROW, Blocks, Chunks
-from apexq_core.messages import Batches
+from apexq_core.messages import Batches, Page
 from replay_server.sum_tree import SumTree
 
 MIN_TD_ERROR = 1e-3  # so that every transition can be drawn again
+PAGE_BYTES = 2**24  # about the most that one call carries, compressed
 
 
 class Store:
-    """Holds the last `slots` chunks. Chunk number c lives in slot `c % slots`."""
+    """Holds the last `slots` chunks, or as many of them as fit `max_bytes`, and at least one.
 
-    def __init__(self, slots: int, chunk_length: int, alpha: float) -> None:
+    Chunk number c lives in slot `c % slots`.
+    """
+
+    def __init__(self, slots: int, chunk_length: int, alpha: float, max_bytes: int | None = None) -> None:
         self._slots, self._length, self._alpha = slots, chunk_length, alpha
+        self._max_bytes = max_bytes or math.inf
         self._blocks = [b""] * slots
         self._rows = np.zeros(slots * chunk_length, ROW)
         self._tree = SumTree(len(self._rows))
         self._block_bytes = 0
+        self.oldest = 0
         self.head = 0  # the number of the next chunk
         self.size = 0  # transitions
-
-    @property
-    def oldest(self) -> int:
-        return max(0, self.head - self._slots)
 
     @property
     def nbytes(self) -> int:
@@ -31,20 +35,43 @@ class Store:
         filled = (self.head - self.oldest) / self._slots
         return self._block_bytes + round(filled * (self._rows.nbytes + self._tree.nbytes))
 
-    def insert(self, chunks: Chunks) -> None:
-        """Append the chunks, evicting the oldest."""
+    def insert(self, chunks: Chunks) -> int:
+        """Append the chunks, evicting the oldest. Returns the transitions that `max_bytes` evicted."""
         for number, block in enumerate(chunks.blocks.split(), self.head):
-            self._block_bytes += len(block) - len(self._blocks[number % self._slots])
-            self._blocks[number % self._slots] = block
+            self._put(number, block)
         self.head += len(chunks.blocks)
-        rows, td_error = chunks.rows[-self._slots :].ravel(), chunks.td_error[-self._slots :].ravel()
-        index = np.arange(self.head * self._length - len(rows), self.head * self._length) % len(self._rows)
-        self.size += int(np.count_nonzero(rows["span"]) - np.count_nonzero(self._rows["span"][index]))
-        self._rows[index] = rows
-        self._tree.set(index, self._mass(td_error) * (rows["span"] > 0))
+        self.oldest = max(self.oldest, self.head - self._slots)
+        rows, td_error = chunks.rows[-self._slots :], chunks.td_error[-self._slots :]
+        self._write(self.head - len(rows), rows, td_error)
 
-    def blocks(self, first: int, count: int) -> Blocks:
-        return Blocks.join([self._blocks[number % self._slots] for number in range(first, first + count)])
+        first, size = self.oldest, self.size
+        while self._block_bytes > self._max_bytes and self.head - self.oldest > 1:
+            self._put(self.oldest, b"")
+            self.oldest += 1
+        if self.oldest > first:
+            shape = (self.oldest - first, self._length)
+            self._write(first, np.zeros(shape, ROW), np.zeros(shape))
+        return size - self.size
+
+    def blocks(self, first: int, end: int) -> Blocks:
+        """Those of chunks `first` to `end - 1` that fill one page."""
+        blocks, nbytes = [], 0
+        for number in range(first, end):
+            blocks.append(self._blocks[number % self._slots])
+            if (nbytes := nbytes + len(blocks[-1])) >= PAGE_BYTES:
+                break
+        return Blocks.join(blocks)
+
+    def page(self, first: int, end: int) -> Page:
+        """It starts later than `first` if that chunk is evicted."""
+        first = max(first, self.oldest)
+        blocks = self.blocks(first, end)
+        return Page(first, blocks, self._rows.take(self._index(first, len(blocks))))
+
+    def td_errors(self) -> np.ndarray:
+        """[chunks, length], oldest first: the errors that would give today's priorities."""
+        mass = self._tree.get(self._index(self.oldest, self.head - self.oldest))
+        return (mass ** (1 / self._alpha) if self._alpha else mass).astype(np.float32)
 
     def sample(self, batches: int, batch_size: int, beta: float, rng: np.random.Generator) -> Batches:
         """Each batch has one sample from each of `batch_size` equal shares of the priority mass."""
@@ -59,6 +86,21 @@ class Store:
         live = ids >= self.oldest * self._length
         self._tree.set(ids[live] % len(self._rows), self._mass(td_error[live]))
         return int(live.size - np.count_nonzero(live))
+
+    def _index(self, first: int, count: int) -> np.ndarray:
+        """[count, length] places of the rows of that many chunks."""
+        slots = np.arange(first, first + count) % self._slots
+        return slots[:, None] * self._length + np.arange(self._length)
+
+    def _put(self, number: int, block: bytes) -> None:
+        self._block_bytes += len(block) - len(self._blocks[number % self._slots])
+        self._blocks[number % self._slots] = block
+
+    def _write(self, first: int, rows: np.ndarray, td_error: np.ndarray) -> None:
+        index, rows = self._index(first, len(rows)).ravel(), rows.ravel()
+        self.size += int(np.count_nonzero(rows["span"]) - np.count_nonzero(self._rows["span"][index]))
+        self._rows[index] = rows
+        self._tree.set(index, self._mass(td_error.ravel()) * (rows["span"] > 0))
 
     def _mass(self, td_error: np.ndarray) -> np.ndarray:
         size = np.where(np.isfinite(td_error), np.abs(td_error), 1.0)

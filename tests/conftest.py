@@ -1,10 +1,23 @@
 import pytest
 import torch
 
+from apexq import ray_start
+from apexq.machine import Machine
+from tests.toys import tiny
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One Ray, started as the product starts it for a user, with OMP_NUM_THREADS=64 inherited."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ray_start, "_LOCAL", ray_start._LOCAL | {"OMP_NUM_THREADS": "64"})
+        with ray_start.ray_session(tiny(), Machine(cores=2, memory_bytes=4 * 10**9), address=None):
+            yield
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from actors.actor import Actor
-from apexq.run_folder import RunFolder
+from apexq.checkpoints import Checkpoint, Checkpoints
 from apexq.serial import SerialSystem
 from apexq_core.errors import RunError
 from apexq_core.messages import Version, Weights
@@ -136,12 +136,12 @@ def test_saving_and_loading_changes_no_bit(optimizer, tmp_path):
     changes = {"learner.optimizer": optimizer, "learner.target_period": 7, "learner.average_updates": 50}
     config, work = fixed_work(changes | {"network.centre_input": True}, batches=20)
     straight = Learner(config, TASK.spec)
-    folder = RunFolder.create(tmp_path, config)
+    checkpoints = Checkpoints(tmp_path, print)
     for each in work[:10]:
         straight.train(each)
-    folder.save_checkpoint(straight.state(), keep=1)
+    checkpoints.save(Checkpoint(straight.state()))
     resumed = Learner(config.model_copy(update={"seed": 1}), TASK.spec)
-    resumed.load(folder.latest_checkpoint())
+    resumed.load(checkpoints.latest().learner)
     for each in work[10:]:
         straight.train(each)
         resumed.train(each)

@@ -5,10 +5,10 @@ from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
 from apexq_core.network import QNetwork
+from apexq_core.pixels import gather_input, tiled
 from apexq_core.returns import n_step_returns
 from apexq_core.task import Spec
 from apexq_core.td import bootstrap_value, weighted_huber
-from apexq_core.pixels import gather_input, tiled
 from learner.optimizers import Adam, CentredRMSprop
 
 ATARI = Spec((84, 84), stack=4, actions=6)

@@ -16,7 +16,7 @@ NUMBERS = {"learner.lr": 0.0001, "stop.frames": 2_000_000, "replay.capacity": 25
 
 
 def resolved(words, machine=LAPTOP, preset="fast"):
-    return resolve(preset, [settings.from_arguments(words.split())], machine)
+    return resolve(preset, [settings.from_arguments(words.split())], machine).config
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_later_wins(tmp_path):
 def test_a_printed_config_reads_back_unchanged(preset, tmp_path):
     config = resolved("env.id=ALE/MsPacman-v5", SERVER, preset)
     (tmp_path / "c.yaml").write_text(settings.to_yaml(config))
-    assert resolve("fast", [settings.from_file(tmp_path / "c.yaml")], SERVER) == config
+    assert resolve("fast", [settings.from_file(tmp_path / "c.yaml")], SERVER).config == config
 
 
 @pytest.mark.parametrize(

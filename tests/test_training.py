@@ -1,8 +1,6 @@
 """The whole system, in one process."""
 
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,13 +8,11 @@ import torch
 from safetensors.numpy import load_file
 
 import apexq
-from actors.atari import AtariTask
 from apexq import driver
 from apexq.machine import this_machine
 from apexq.run_folder import RunFolder
 from apexq.serial import SerialSystem
 from apexq_core.network import QNetwork
-from learner.learner import Learner
 from tests.test_learner import same
 from tests.toys import TINY, Corridor, CorridorTask, ScriptedTask, tiny
 
@@ -49,7 +45,7 @@ def run(config, task, path):
 
 def q_error(config, path):
     network = QNetwork(config.network, CorridorTask.spec)
-    network.load_arrays(RunFolder(path).policy("latest")[1].arrays)
+    network.load_arrays(RunFolder(path).checkpoints.policy("latest")[1].arrays)
     rooms = torch.tensor(np.stack([Corridor.frame(room)[None] for room in range(Corridor.ROOMS)]))
     return np.abs(network(rooms).detach().numpy() - Corridor.exact_q(0.8)).max()
 
@@ -88,7 +84,7 @@ def test_a_serial_run_repeats_from_its_seed(tmp_path):
             CorridorTask(),
             tmp_path / name,
         )
-        states.append(RunFolder(tmp_path / name).latest_checkpoint().arrays)
+        states.append(RunFolder(tmp_path / name).checkpoints.latest().learner.arrays)
     assert same(states[0], states[1])
     assert not same(states[0], states[2])
 
@@ -100,7 +96,8 @@ def test_a_score_stops_the_run_only_once_fresh_games_confirm_it(tmp_path):
     assert (lucky["stopped_by"], lucky["eval_score"]) == ("frames", 3)
     good = run(config, ScriptedTask([9], [4], [4], [3]), tmp_path / "good")
     assert (good["stopped_by"], good["best_evaluation"]["scores"]) == ("score", [9, 4, 4, 3])
-    assert RunFolder(tmp_path / "good").policy("best")[1].version.update == good["evaluation"]["updates"]
+    best, _ = RunFolder(tmp_path / "good").checkpoints.best()
+    assert best.version.update == good["evaluation"]["updates"]
 
 
 def test_training_does_not_wait_for_an_endless_evaluation():
@@ -116,14 +113,14 @@ def test_a_diverging_run_fails_with_the_cause_and_saves_no_bad_weights(tmp_path)
     with pytest.raises(apexq.RunError, match="not finite"):
         run(tiny({"learner.lr": 1e30, "checkpoint.every_seconds": 1e-6}), CorridorTask(), tmp_path)
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "failed"
-    for path in (tmp_path / "checkpoints").iterdir():
+    for path in (tmp_path / "checkpoints").glob("*.safetensors"):
         assert all(np.isfinite(array).all() for array in load_file(path).values())
 
 
 def test_only_the_latest_checkpoints_are_kept(tmp_path):
     changes = {"stop.frames": 800, "checkpoint.every_seconds": 1e-6, "checkpoint.keep": 2}
     summary = run(tiny(changes), CorridorTask(), tmp_path)
-    names = sorted(path.name for path in (tmp_path / "checkpoints").iterdir())
+    names = sorted(path.name for path in (tmp_path / "checkpoints").glob("*.safetensors"))
     assert (len(names), names[0], names[2]) == (
         3,
         "best.safetensors",
@@ -139,22 +136,6 @@ def test_every_preset_trains_and_evaluates_from_python(preset, tmp_path):
     assert summary["updates"] > 0
     assert summary == json.loads((tmp_path / "summary.json").read_text())
     assert len(apexq.evaluate(summary["run"], episodes=2)["scores"]) == 2
-
-
-def test_a_run_folder_of_format_1_opens(tmp_path):
-    shutil.copytree(Path(__file__).with_name("run_format_1"), tmp_path / "run")
-    folder = RunFolder(tmp_path / "run")
-    for choice in ("best", "latest"):
-        result = apexq.evaluate(folder.path, {"eval.max_episode_frames": 400}, episodes=1, checkpoint=choice)
-        assert (result["game"], result["checkpoint"], result["updates"]) == ("pong", choice, 9)
-    config, state = apexq.config(config=folder.path / "config.yaml"), folder.latest_checkpoint()
-    learner = Learner(config, AtariTask(config.env).spec)
-    learner.load(state)
-    assert same(learner.state().arrays, state.arrays)
-    stack = (torch.arange(4 * 84 * 84) % 251).to(torch.uint8).view(1, 4, 84, 84)
-    assert learner._rule.online(stack)[0].tolist() == pytest.approx(
-        [0.01599, -0.08306, -0.03544, -0.03235, -0.0323, 0.01356], abs=1e-4
-    )
 
 
 def test_runs_started_in_the_same_second_get_their_own_folders(tmp_path):
