@@ -2,13 +2,16 @@ PYTHON ?= python3
 ARGS ?= pong stop.score=18
 BIN := .venv/bin
 
-.PHONY: train test lint bench
+.PHONY: train test test-cluster lint bench
 
 train: .venv/.run
 	$(BIN)/apexq train $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest
+
+test-cluster: .venv/.dev
+	$(BIN)/pytest -m cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -12,7 +12,12 @@ from apexq_core.td import bootstrap_value
 
 def acting_network(config: Config, spec: Spec) -> QNetwork:
     device = config.actors.device
-    return QNetwork(config.network, spec, compute_dtype(device, config.learner.precision)).freeze().to(device)
+    network = QNetwork(config.network, spec, compute_dtype(device, config.learner.precision))
+    # The first pass compiles for a second or more, which in a role that has started would look like a hang.
+    network.freeze().to(device)(
+        torch.zeros(1, spec.stack, *spec.frame_shape, dtype=torch.uint8, device=device)
+    )
+    return network
 
 
 class Policy:

@@ -1,8 +1,10 @@
 """The Python interface, which the command line calls too. Heavy modules are imported when first needed."""
 
 import os
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,10 @@ from apexq_core.errors import InputError
 
 if TYPE_CHECKING:
     from apexq.checkpoints import Choice
+    from apexq.machine import Machine
+    from apexq.resolve import Resolved
     from apexq_core.config import Config
+    from apexq_core.task import Task
 
 PathLike = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | None
@@ -47,24 +52,18 @@ def train(
     Raises InputError before training starts, or RunError if the run fails. Ctrl-C saves first, and
     then raises KeyboardInterrupt.
     """
-    from apexq.machine import this_machine
     from apexq.resolve import resolve
-    from apexq.role_imports import claim_role_packages
     from apexq.run_folder import RunFolder
 
-    machine = this_machine()
-    resolved = resolve(preset, _layers(game, overrides, config), machine, local_actors=address is None)
-    _check_address(resolved.config, address)
-    claim_role_packages()
-    if out is None:
-        folder = RunFolder.create_under(Path("runs"), *resolved)
-    else:
-        folder = RunFolder.create(Path(out).expanduser(), *resolved)
+    layers = _layers(game, overrides, config)
+    with _prepared(lambda machine: resolve(preset, layers, machine), address) as (resolved, machine, task):
+        from apexq.driver import run
 
-    from actors.atari import AtariTask
-    from apexq.driver import run
-
-    return run(resolved.config, AtariTask(resolved.config.env), folder, machine, address, quiet)
+        if out is None:
+            folder = RunFolder.create_under(Path("runs"), *resolved)
+        else:
+            folder = RunFolder.create(Path(out).expanduser(), *resolved)
+        return run(resolved.config, task, folder, machine, quiet)
 
 
 def resume(
@@ -75,21 +74,18 @@ def resume(
     The `stop` settings count from the start of the run. One that has met them is left as it is.
     """
     from apexq import driver, resuming, settings
-    from apexq.machine import this_machine
-    from apexq.role_imports import claim_role_packages
     from apexq.run_folder import RunFolder
 
-    changes, machine = settings.from_mapping(overrides or {}), this_machine()
-    folder = RunFolder(Path(run).expanduser())
+    changes, folder = settings.from_mapping(overrides or {}), RunFolder(Path(run).expanduser())
     saved = folder.settings()
-    with closing(folder):
+    with closing(folder), ExitStack() as stack:
         folder.lock()
         checkpoint = folder.checkpoints.latest(set_aside=True)
-        resolved = resuming.resumed_settings(folder, checkpoint, changes, machine, address is None)
-        config, past = resolved.config, resuming.Past.read(folder, checkpoint)
+        fit = partial(resuming.resumed_settings, folder, checkpoint.settings if checkpoint else None, changes)
+        past = resuming.Past.read(folder, checkpoint)
         del checkpoint
-        _check_address(config, address)
-        if reason := resuming.already_stopped(config, past, folder.summary()):
+        resolved, machine, task = stack.enter_context(_prepared(fit, address))
+        if reason := resuming.already_stopped(resolved.config, past, folder.summary()):
             text = f"{folder.path} has reached stop.{reason}; to go on, raise that or set it to null"
             if changes:
                 raise InputError(text)
@@ -100,15 +96,26 @@ def resume(
         def on_start() -> None:
             folder.rewind_metrics(past.includes)
             folder.write_settings(*resolved)
-            changed = resuming.differences(saved, config)
+            changed = resuming.differences(saved, resolved.config)
             folder.log(f"resumed at update {past.totals.updates}" + (changed and f" with {changed}"))
             if changed and not quiet:
                 print(f"Changed: {changed}", flush=True)
 
-        claim_role_packages()
-        from actors.atari import AtariTask
+        return driver.run(resolved.config, task, folder, machine, quiet, past, on_start)
 
-        return driver.run(config, AtariTask(config.env), folder, machine, address, quiet, past, on_start)
+
+def status(run: PathLike, *, redis_url: str | None = None) -> dict[str, Any]:
+    """A run's latest summary, with its "bottleneck". `run` is a run folder or, in Redis, a run's name."""
+    from apexq import board
+
+    return board.find(os.fspath(run), redis_url).read()
+
+
+def scale(run: PathLike, actors: int, *, redis_url: str | None = None) -> dict[str, Any]:
+    """Change a live run's number of actors. Returns its status, with "advice" if fewer would do."""
+    from apexq import board, scaling
+
+    return scaling.scale(board.find(os.fspath(run), redis_url), actors)
 
 
 def evaluate(
@@ -178,9 +185,35 @@ _EVAL_KEYS = (
 )
 
 
-def _check_address(config: "Config", address: str | None) -> None:
-    if address is not None and config.runtime == "serial":
+def cluster_address(address: str | None) -> str | None:
+    """A submitted Ray job belongs on its cluster."""
+    return "auto" if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else address
+
+
+@contextmanager
+def _prepared(
+    fit: Callable[["Machine"], "Resolved"], address: str | None
+) -> Iterator[tuple["Resolved", "Machine", "Task"]]:
+    """Settle the settings, check Redis and join the cluster. Mistakes show here, before a file changes."""
+    from apexq import board
+    from apexq.machine import this_machine
+    from apexq.ray_start import actor_room, joined
+    from apexq.role_imports import claim_role_packages
+
+    machine, cluster = this_machine(), cluster_address(address)
+    resolved = fit(machine if cluster is None else replace(machine, cluster_cores=1))
+    if resolved.config.runtime == "serial" and address is not None:
         raise InputError("--address needs runtime=ray")
+    board.check_redis(resolved.config.redis_url)
+    claim_role_packages()
+    from actors.atari import AtariTask
+
+    with ExitStack() as stack:
+        if cluster is not None and resolved.config.runtime == "ray":
+            stack.enter_context(joined(cluster))
+            machine = replace(machine, cluster_cores=actor_room(1, resolved.config.learner.threads))
+            resolved = fit(machine)
+        yield resolved, machine, AtariTask(resolved.config.env)
 
 
 def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:

@@ -15,6 +15,8 @@ _file = click.option("--config", metavar="FILE", help="A YAML file of settings, 
 _address = click.option(
     "--address", metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto); by default, start one."
 )
+_redis = click.option("--redis-url", metavar="URL", help="Ask this Redis. Default: $APEXQ_REDIS_URL.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _words = click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
 
 
@@ -63,7 +65,7 @@ def config(words: Sequence[str], **options: Any) -> None:
 @click.argument("run")
 @click.option("--episodes", type=int, default=30, show_default=True, help="Games to play.")
 @click.option("--checkpoint", type=click.Choice(["best", "latest"]), default="best", show_default=True)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_json
 @_words
 def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> None:
     """Play fresh games with the policy of the run folder RUN."""
@@ -79,6 +81,61 @@ def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> N
     )
     protocol = ", ".join(f"{name} {value}" for name, value in result["protocol"].items())
     click.echo(f"{result['checkpoint']} checkpoint, update {result['updates']:,}; {protocol}")
+
+
+@cli.command()
+@click.argument("run")
+@_redis
+@_json
+@click.argument("words", nargs=-1, metavar="")
+def status(run: str, redis_url: str | None, as_json: bool, words: Sequence[str]) -> None:
+    """Show the rates, scores and bottleneck of RUN: a run folder or, in Redis, its name."""
+    now = api.status(run, redis_url=_redis_url(redis_url, words))
+    if as_json:
+        click.echo(json.dumps(now))
+        return
+    best, ending = now["best_evaluation"], now.get("stopped_by") or now.get("error", "").partition("\n")[0]
+    rows = {"run": now["run"], "status": now["status"] + (ending and f" ({ending})")} | now["shown"]
+    rows |= {"best score": f"{best['mean']:,.1f}" if best else "-", "bottleneck": now["bottleneck"] or "none"}
+    for name, value in rows.items():
+        click.echo(f"{name:<12}{value}")
+
+
+@cli.command()
+@click.argument("run")
+@click.argument("actors", type=int)
+@_redis
+@click.argument("words", nargs=-1, metavar="")
+def scale(run: str, actors: int, redis_url: str | None, words: Sequence[str]) -> None:
+    """Change the number of actors of the live run RUN."""
+    now = api.scale(run, actors, redis_url=_redis_url(redis_url, words))
+    rest = "; the rest join as soon as Ray has room for them" if now["actors"] < actors else ""
+    click.echo(f"{now['actors']} of {actors} actors are playing{rest}.")
+    if now["advice"]:
+        click.echo(now["advice"])
+
+
+@cli.command()
+@click.option("--address", metavar="RAY", help="Check every node of this Ray cluster (HOST:PORT or auto).")
+@_redis
+@_json
+@click.argument("words", nargs=-1, metavar="")
+def doctor(address: str | None, redis_url: str | None, as_json: bool, words: Sequence[str]) -> None:
+    """Show each node's versions and resources, and whether Redis and the GPU answer."""
+    from apexq.doctor import describe, examine
+
+    findings = examine(api.cluster_address(address), _redis_url(redis_url, words))
+    click.echo(json.dumps(findings) if as_json else describe(findings))
+    sys.exit(1 if findings["problems"] else 0)
+
+
+def _redis_url(option: str | None, words: Sequence[str]) -> str | None:
+    """It may also be given as `train` takes it."""
+    for word in words:
+        key, _, option = word.partition("=")
+        if key != "redis_url":
+            raise InputError("the only setting that this command takes is redis_url=URL")
+    return option
 
 
 def _overrides(words: Sequence[str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
+from apexq.control import Control
 from apexq.events import Events
 from apexq.interrupts import Interrupts
 from apexq.keeper import Keeper
@@ -33,7 +34,6 @@ def run(
     task: Task,
     folder: RunFolder,
     machine: Machine,
-    address: str | None = None,
     quiet: bool = False,
     past: Past | None = None,
     on_start: Callable[[], None] = lambda: None,
@@ -42,21 +42,20 @@ def run(
 
     With `past` this resumes. `on_start` is called once no mistake in the input can stop the run.
     """
-    driver = _Driver(config, folder, Progress(config, quiet), past)
+    driver = _Driver(config, folder, machine, Progress(config, quiet), past)
     with Interrupts() as interrupts, closing(folder), ExitStack() as stack:
         try:
-            system = stack.enter_context(_system(driver, task, machine, address))
+            system = stack.enter_context(_system(driver, task, machine))
         except BaseException:
             if past is None:
                 folder.discard()
             raise
         interrupts.install()
-        cores = 1 if config.runtime == "serial" else machine.cores
-        return driver.run(system, cores, interrupts, on_start)
+        return driver.run(system, interrupts, on_start)
 
 
 @contextmanager
-def _system(driver: "_Driver", task: Task, machine: Machine, address: str | None) -> Iterator[System]:
+def _system(driver: "_Driver", task: Task, machine: Machine) -> Iterator[System]:
     config = driver.config
     if config.runtime == "serial":
         from apexq.serial import SerialSystem, torch_threads
@@ -67,7 +66,7 @@ def _system(driver: "_Driver", task: Task, machine: Machine, address: str | None
         return
     from apexq.ray_start import ray_session
 
-    with ray_session(config, machine, address) as environ, closing(driver.keeper):
+    with ray_session(config, machine) as environ, closing(driver.keeper):
         from apexq.ray_system import RaySystem, check_cluster
 
         check_cluster(config)
@@ -77,12 +76,15 @@ def _system(driver: "_Driver", task: Task, machine: Machine, address: str | None
 
 
 class _Driver:
-    def __init__(self, config: Config, folder: RunFolder, progress: Progress, past: Past | None) -> None:
+    def __init__(
+        self, config: Config, folder: RunFolder, machine: Machine, progress: Progress, past: Past | None
+    ) -> None:
         self.config, self.folder, self.keeper = config, folder, Keeper(config, folder)
         self._progress, self._past = progress, past or Past()
         self._started = time.monotonic() - self._past.totals.seconds
         self.snapshot = self._past.totals.snapshot()
-        self._meter = Meter()
+        self._cores = 1 if config.runtime == "serial" else machine.cores
+        self._meter, self._control = Meter(), Control(config, folder, machine)
         self._watchdog = Watchdog(config, folder.notice, self._abort)
         self._events: Events | None = None
         self._saving: Future[int] | None = None
@@ -91,13 +93,16 @@ class _Driver:
         self._up = self._halted = self._evicting = False
         progress.begin(folder.path, None if past is None else past.totals.env_steps * FRAME_SKIP)
 
-    def run(self, system: System, cores: int, interrupts: Interrupts, on_start: Callable[[], None]) -> Line:
+    def run(self, system: System, interrupts: Interrupts, on_start: Callable[[], None]) -> Line:
         self._system, self._interrupts = system, interrupts
-        self._scorer = Scorer(self.config, system, self.folder.checkpoints, cores, self._seconds, self._past)
+        self._scorer = Scorer(
+            self.config, system, self.folder.checkpoints, self._cores, self._seconds, self._past
+        )
         with closing(self._progress), ExitStack() as stack:
             try:
                 stack.enter_context(self._watchdog)
                 on_start()
+                stack.enter_context(self._control)
                 self._events = Events(self.folder.path, self.snapshot.env_steps * FRAME_SKIP)
                 stack.callback(self._events.close)
                 summary = self._finish(self._train())
@@ -112,6 +117,8 @@ class _Driver:
     def _train(self) -> str:
         while (reason := self._stop_reason()) is None:
             self._scorer.start_if_due(self.snapshot)
+            if (count := self._control.new_count()) is not None:
+                self._system.scale(count)
             self._advance()
             self._collect_save()
             if self._saving is None and self._seconds() >= self._next_save and not self.snapshot.down:
@@ -163,7 +170,9 @@ class _Driver:
     def _record_failure(self, cause: str) -> None:
         with suppress(OSError):
             self.folder.free_reserve()
-            self.folder.write_summary(self._summary("failed", self._line(), error=cause))
+            summary = self._summary("failed", self._line(), error=cause)
+            self._control.publish(summary)
+            self.folder.write_summary(summary)
             self.folder.log(f"failed: {cause}")
 
     def _advance(self) -> None:
@@ -183,7 +192,16 @@ class _Driver:
         if score or (self._seconds() >= self._next_log and self._up):
             self._log("running", score)
         elif self._seconds() >= self._next_display:
-            self._progress.show(self._line(), logged=False)
+            self._show("running", self._line(), logged=False)
+
+    def _show(self, status: str, line: Line, logged: bool, **ending: str) -> Line:
+        self._progress.show(line, logged)
+        self._system.export(
+            self._control.run_id, line | {"replay_fill": line["replay_size"] / self.config.replay.capacity}
+        )
+        summary = self._summary(status, line, **ending)
+        self._control.publish(summary)
+        return summary
 
     def _totals(self, updates: int) -> Totals:
         now = replace(self.snapshot, learner=replace(self.snapshot.learner, updates=updates))
@@ -221,14 +239,13 @@ class _Driver:
         assert self._events is not None
         self._next_log = self._seconds() + self.config.log_seconds
         line = self._line()
-        self._progress.show(line, logged=True)
+        summary = self._show(status, line, logged=True, **ending)
         self.folder.append_metrics(line | ({"evaluation": score._asdict()} if score else {}))
         self._events.add(
             {name: value for name, value in line.items() if name != "eval_score"}, line["frames"]
         )
         if score:
             self._events.add({"eval_score": score.mean}, score.frames)
-        summary = self._summary(status, line, **ending)
         self.folder.write_summary(summary)
         return summary
 

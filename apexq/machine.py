@@ -18,6 +18,7 @@ class Machine:
     cores: int
     memory_bytes: int
     gpu_bytes: int = 0  # of the first visible GPU; 0 if torch can use none
+    cluster_cores: int | None = None  # that actors may use, if a Ray cluster was joined
 
     @property
     def device(self) -> str:

@@ -27,6 +27,7 @@ class Meter:
 
         samples, past_warmup = totals.samples, totals.past_warmup
         scores = [score for actor in now.actors for score in actor.scores]
+        lags = [max(0, learner.updates - actor.update) for actor in now.actors if actor.update is not None]
         return {
             "seconds": round(seconds, 2),
             "frames": now.env_steps * FRAME_SKIP,
@@ -35,6 +36,7 @@ class Meter:
             "samples": samples,
             "episodes": now.episodes,
             "actors": len(now.actors),
+            "actors_wanted": now.actors_wanted,
             "restarts": now.restarts,
             "replay_size": replay.size,
             "replay_bytes": replay.nbytes,
@@ -49,5 +51,6 @@ class Meter:
             "mean_q": learner.mean_q,
             "grad_norm": learner.grad_norm,
             "sample_age_updates": learner.sample_age_updates,
+            "policy_lag_updates": fmean(lags) if lags else None,
             "train_score": fmean(scores) if scores else None,
         }

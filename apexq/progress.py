@@ -10,6 +10,8 @@ from rich.table import Table
 from apexq.run_folder import Line
 from apexq_core.config import Config
 
+NOTABLE_WAIT = 0.05  # share of the time
+
 
 class Progress:
     def __init__(self, config: Config, quiet: bool) -> None:
@@ -31,41 +33,54 @@ class Progress:
 
     def show(self, line: Line, logged: bool) -> None:
         """`logged` lines are the ones that a plain output gets."""
-        fields = self._fields(line)
+        shown = fields(line, self._config)
         if self._live is not None:
             table = Table.grid(padding=(0, 2))
             table.add_column(style="bold")
-            for row in fields.items():
+            for row in shown.items():
                 table.add_row(*row)
             self._live.start()
             self._live.update(table, refresh=True)
         elif logged:
-            self.say(" | ".join(f"{name} {value}" for name, value in fields.items()))
+            self.say(" | ".join(f"{name} {value}" for name, value in shown.items()))
 
     def close(self) -> None:
         if self._live is not None:
             self._live.stop()
 
-    def _fields(self, line: Line) -> dict[str, str]:
-        capacity, left = self._config.replay.capacity, self._seconds_left(line)
-        bound = "" if self._config.stop.score is None else "at most "
-        return {
-            "time": _clock(line["seconds"]) + ("" if left is None else f", {bound}{_clock(left)} left"),
-            "frames": f"{line['frames']:,} ({line['frames_per_second']:,.0f}/s)",
-            "updates": f"{line['updates']:,} ({line['updates_per_second']:,.0f}/s)",
-            "replay": f"{line['replay_size'] / capacity:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB",
-            "ratio": _number(line["replay_ratio"], 2),
-            "score": f"{_number(line['eval_score'], 1)} (actors {_number(line['train_score'], 1)})",
-            "waiting": _waiting(line),
-        } | ({"restarts": str(line["restarts"])} if line["restarts"] else {})
 
-    def _seconds_left(self, line: Line) -> float | None:
-        stop, limits = self._config.stop, []
-        if stop.minutes is not None:
-            limits.append(stop.minutes * 60 - line["seconds"])
-        if stop.frames is not None and line["frames_per_second"]:
-            limits.append((stop.frames - line["frames"]) / line["frames_per_second"])
-        return max(0, min(limits)) if limits else None
+def fields(line: Line, config: Config) -> dict[str, str]:
+    """A line of metrics, for people."""
+    left, bound = _seconds_left(line, config), "" if config.stop.score is None else "at most "
+    actors, wanted = line["actors"], line.get("actors_wanted") or line["actors"]
+    fill = line["replay_size"] / config.replay.capacity
+    shown = {
+        "time": _clock(line["seconds"]) + ("" if left is None else f", {bound}{_clock(left)} left"),
+        "frames": f"{line['frames']:,} ({line['frames_per_second']:,.0f}/s)",
+        "updates": f"{line['updates']:,} ({line['updates_per_second']:,.0f}/s)",
+        "replay": f"{fill:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB",
+        "ratio": _number(line["replay_ratio"], 2),
+        "score": f"{_number(line['eval_score'], 1)} (actors {_number(line['train_score'], 1)})",
+        "actors": f"{actors} of {wanted}",
+        "waiting": _waiting(line),
+    }
+    return shown | ({"restarts": str(line["restarts"])} if line.get("restarts") else {})
+
+
+def bottleneck(line: Line) -> str | None:
+    """The side that the other waits for."""
+    if line["loss"] is None or max(line["actor_wait"], line["learner_wait"]) < NOTABLE_WAIT:
+        return None
+    return "learner" if line["actor_wait"] > line["learner_wait"] else "actors"
+
+
+def _seconds_left(line: Line, config: Config) -> float | None:
+    stop, limits = config.stop, []
+    if stop.minutes is not None:
+        limits.append(stop.minutes * 60 - line["seconds"])
+    if stop.frames is not None and line["frames_per_second"]:
+        limits.append((stop.frames - line["frames"]) / line["frames_per_second"])
+    return max(0, min(limits)) if limits else None
 
 
 def _waiting(line: Line) -> str:
@@ -73,8 +88,11 @@ def _waiting(line: Line) -> str:
         return "for the processes to start"
     if line["loss"] is None:
         return "learner, for the warm-up"
-    share, side = max((line["actor_wait"], "actors"), (line["learner_wait"], "learner"))
-    return f"{side} {share:.0%}" if share >= 0.05 else "neither"
+    if (slower := bottleneck(line)) is None:
+        return "neither"
+    return (
+        f"actors {line['actor_wait']:.0%}" if slower == "learner" else f"learner {line['learner_wait']:.0%}"
+    )
 
 
 def _clock(seconds: float) -> str:

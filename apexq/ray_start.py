@@ -28,22 +28,41 @@ _LOCAL = {
 
 
 @contextmanager
-def ray_session(config: Config, machine: Machine, address: str | None) -> Iterator[dict[str, str]]:
+def ray_session(config: Config, machine: Machine) -> Iterator[dict[str, str]]:
     """Yields the environment variables that workers must restore. A Ray that is up already is used."""
-    with _environment(_LOCAL if address is None else {}):
+    with _environment(_LOCAL):
         import ray
 
     if ray.is_initialized():
         yield {}
-    elif address is not None:
-        _join(address)
-        try:
-            yield {}
-        finally:
-            ray.shutdown()
     else:
         with _local_ray(config, machine):
             yield {"HOME": str(Path.home())}
+
+
+@contextmanager
+def joined(address: str) -> Iterator[None]:
+    """From one of the cluster's nodes."""
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    _join(address)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def actor_room(threads: int, learner_threads: int) -> int:
+    """The actors that the cluster's nodes hold now, beside the roles that stay on this one."""
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+    cores[here] = max(0, cores.get(here, 0) - learner_threads - 1)
+    return sum(count // threads for count in cores.values())
 
 
 def _join(address: str) -> None:

@@ -16,6 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from apexq.keeper import Keeper
 from apexq.ray_hosts import ActorHost, EvaluatorHost, Job, LearnerHost, ReplayHost
+from apexq.ray_metrics import Gauges
 from apexq.ray_role import Failure, Role
 from apexq.system import Played, RoleDown, Snapshot, Sources
 from apexq_core.config import Config
@@ -59,6 +60,7 @@ class RaySystem:
         self._evaluation: Any = None
         self._evaluations = 0
         self._halted = False
+        self._gauges = Gauges()
         self._checked = time.monotonic()
 
         self.replay = Role("replay", config.recovery, self._place_replay)
@@ -89,6 +91,9 @@ class RaySystem:
             self.actors.append(
                 Role(f"actor-{index}", self._config.recovery, partial(self._place_actor, index))
             )
+
+    def export(self, run: str, line: dict[str, Any]) -> None:
+        self._gauges.set(run, line)
 
     def halt(self) -> Snapshot:
         self._supervise()

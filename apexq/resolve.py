@@ -20,12 +20,12 @@ class Resolved(NamedTuple):
     auto: Settings  # the values that were fitted to the machine
 
 
-def resolve(preset: str, layers: Sequence[Settings], machine: Machine, local_actors: bool = True) -> Resolved:
+def resolve(preset: str, layers: Sequence[Settings], machine: Machine) -> Resolved:
     """Later layers win over earlier ones, and all of them over the preset."""
     chosen = {key: value for layer in layers for key, value in layer.items()}
     device = chosen.get("learner.device", "auto")
     on_gpu = (machine.device if device == "auto" else device) == "cuda"
-    return sized(preset_settings(preset, "cuda" if on_gpu else "cpu") | chosen, machine, local_actors)
+    return sized(preset_settings(preset, "cuda" if on_gpu else "cpu") | chosen, machine)
 
 
 def preset_settings(preset: str, device: str) -> Settings:
@@ -40,7 +40,7 @@ def preset_settings(preset: str, device: str) -> Settings:
     return settings | from_file(overlay) if overlay.exists() else settings
 
 
-def sized(settings: Settings, machine: Machine, local_actors: bool = True) -> Resolved:
+def sized(settings: Settings, machine: Machine) -> Resolved:
     """Fill in what is `auto`, and refuse what cannot run."""
     automatic = [key for key in sizing.RULES if settings.get(key) == "auto"]
     known = {key: value for key, value in settings.items() if key not in automatic}
@@ -48,5 +48,5 @@ def sized(settings: Settings, machine: Machine, local_actors: bool = True) -> Re
         known[key] = sizing.RULES[key](validate(known), machine)
     config = validate(known)
     sizing.check_consistent(config)
-    sizing.check_fits(config, machine, local_actors)
+    sizing.check_fits(config, machine)
     return Resolved(config, {key: known[key] for key in automatic})

@@ -47,18 +47,18 @@ class Past:
 
 
 def resumed_settings(
-    folder: RunFolder, checkpoint: Checkpoint | None, changes: Settings, machine: Machine, local_actors: bool
+    folder: RunFolder, trained_with: Settings | None, changes: Settings, machine: Machine
 ) -> Resolved:
     """The saved settings with the user's changes. What was `auto` is sized anew, and if the run still
     does not fit this machine, so is all that could have been."""
     saved, auto = folder.settings(), folder.auto()
-    before = (checkpoint.settings if checkpoint else None) or settings.of(settings.validate(saved))
+    before = trained_with or settings.of(settings.validate(saved))
     # A value that differs from the one that was sized has been set by hand.
     again = [key for key in PORTABLE if saved.get(key) == auto.get(key) and (key in auto or key not in saved)]
     try:
-        resolved = sized(saved | dict.fromkeys(again, "auto") | changes, machine, local_actors)
+        resolved = sized(saved | dict.fromkeys(again, "auto") | changes, machine)
     except InputError:
-        resolved = sized(saved | dict.fromkeys(PORTABLE, "auto") | changes, machine, local_actors)
+        resolved = sized(saved | dict.fromkeys(PORTABLE, "auto") | changes, machine)
     for key, value in settings.of(resolved.config).items():
         if _is_fixed(key) and value != before[key]:
             raise InputError(f"{key} cannot change on a resume: the run has {before[key]}, not {value}")

@@ -87,6 +87,14 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
 
+    def in_use(self) -> bool:
+        try:
+            with (self.path / ".lock").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def free_reserve(self) -> None:
         if self._lock is not None:
             self._lock.truncate(0)
@@ -111,7 +119,7 @@ class RunFolder:
 
     def auto(self) -> dict[str, Any]:
         """The settings that were fitted to the machine. Format 1 does not say."""
-        return _read_object(self._auto)
+        return read_object(self._auto)
 
     def write_settings(self, config: Config, auto: dict[str, Any]) -> None:
         write_atomically(self._auto, json.dumps(auto, indent=2).encode() + b"\n")
@@ -148,7 +156,7 @@ class RunFolder:
         write_atomically(self._metrics, b"".join(kept))
 
     def summary(self) -> Line:
-        return _read_object(self._summary)
+        return read_object(self._summary)
 
     def write_summary(self, summary: Line) -> None:
         write_atomically(self._summary, (json.dumps(summary, indent=2) + "\n").encode())
@@ -167,5 +175,9 @@ def _parse(text: bytes) -> Line | None:
     return value if isinstance(value, dict) else None
 
 
-def _read_object(path: Path) -> Line:
-    return (_parse(path.read_bytes()) if path.exists() else None) or {}
+def read_object(path: Path) -> Line:
+    """Empty if the file is missing or torn."""
+    try:
+        return _parse(path.read_bytes()) or {}
+    except FileNotFoundError:
+        return {}

@@ -15,6 +15,7 @@ from actors.evaluator import Evaluator
 from apexq.keeper import Keeper
 from apexq.system import Played, Snapshot, Sources
 from apexq_core.config import Config
+from apexq_core.errors import RunError
 from apexq_core.messages import Weights
 from apexq_core.task import Task
 from learner.feed import Feed
@@ -72,6 +73,12 @@ class SerialSystem:
             learner_wait_seconds=self._play_seconds,
             down=(),
         )
+
+    def scale(self, count: int) -> None:
+        raise RunError("runtime=serial has no actor processes to scale")
+
+    def export(self, run: str, line: dict[str, Any]) -> None:
+        pass
 
     def halt(self) -> Snapshot:
         self._halted = True

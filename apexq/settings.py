@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from apexq.games import did_you_mean, parse_game
-from apexq_core.config import Config
+from apexq_core.config import Config, without_password
 from apexq_core.errors import InputError
 
 Settings = dict[str, Any]
@@ -46,6 +46,7 @@ def from_arguments(arguments: Iterable[str]) -> Settings:
     pairs = []
     for argument in arguments:
         key, _, text = argument.partition("=")
+        argument = without_password(argument)
         if not text.strip():
             raise InputError(f"expected KEY=VALUE, not {argument!r}")
         try:
@@ -71,7 +72,8 @@ def validate(settings: Settings) -> Config:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise InputError(f"{key}={settings[key]!r}: {reason}") from None
+        value = "" if key == "redis_url" else f"={settings[key]!r}"
+        raise InputError(f"{key}{value}: {reason}") from None
 
 
 def of(config: Config) -> Settings:

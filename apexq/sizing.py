@@ -24,6 +24,10 @@ def _learner_threads(config: Config, machine: Machine) -> int:
     return 1 if config.learner.device == "cuda" else min(max(1, machine.cores * 2 // 3), 8)
 
 
+def _actor_device(config: Config, machine: Machine) -> str:
+    return config.learner.device if machine.cluster_cores is None else "cpu"
+
+
 def _actor_cores(config: Config, machine: Machine) -> int:
     if config.learner.device == "cuda":  # its thread mostly sleeps
         return machine.cores
@@ -37,6 +41,8 @@ def _actor_count(config: Config, machine: Machine) -> int:
         return -(-min(cores, 16) // 4)
     if config.runtime == "serial":
         return 1
+    if machine.cluster_cores is not None:
+        return max(1, machine.cluster_cores // config.actors.threads)
     return max(1, min(cores // config.actors.threads, int(machine.memory_bytes / 4 / PROCESS_BYTES)))
 
 
@@ -77,7 +83,7 @@ def _prefetch_samples(config: Config, machine: Machine) -> int:
 
 
 def _max_bytes(config: Config, machine: Machine) -> int:
-    host, _ = _memory_needs(config, min(config.actors.count, machine.cores))
+    host, _ = _memory_needs(config, config.actors.count if machine.cluster_cores is None else 0)
     spare = max(0.0, machine.memory_bytes - sum(host.values()))
     usual = _stored_frames(config) * COMPRESSED_FRAME_BYTES
     return math.ceil((usual + SPARE_SHARE * spare / _copies(config)) / 1e6) * 10**6
@@ -91,7 +97,7 @@ def _copies(config: Config) -> int:
 # In this order: each rule may read the settings above it.
 RULES: dict[str, Callable[[Config, Machine], object]] = {
     "learner.device": lambda config, machine: machine.device,
-    "actors.device": lambda config, machine: config.learner.device,
+    "actors.device": _actor_device,
     "learner.threads": _learner_threads,
     "actors.count": _actor_count,
     "actors.threads": _actor_threads,
@@ -124,8 +130,8 @@ def check_consistent(config: Config) -> None:
         raise InputError("dashboard=true needs runtime=ray")
 
 
-def check_fits(config: Config, machine: Machine, local_actors: bool = True) -> None:
-    actors, learner = config.actors, config.learner
+def check_fits(config: Config, machine: Machine) -> None:
+    actors, learner, local_actors = config.actors, config.learner, machine.cluster_cores is None
     for key, device in {"learner.device": learner.device, "actors.device": actors.device}.items():
         if device == "cuda" and not machine.gpu_bytes:
             raise InputError(f"{key}=cuda, but torch finds no CUDA GPU on this machine")

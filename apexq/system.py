@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from apexq_core.messages import ActorStats, Cut, LearnerStats, Page, ReplayStats, Weights
 
@@ -110,6 +110,12 @@ class System(Protocol):
 
     def advance(self) -> Snapshot:
         """Let the roles work for a moment."""
+
+    def scale(self, count: int) -> None:
+        """Change the number of actors. Those that fit nowhere join when there is room."""
+
+    def export(self, run: str, line: dict[str, Any]) -> None:
+        """Offer a line of metrics to whatever monitors the system."""
 
     def halt(self) -> Snapshot:
         """End playing and training. Evaluation goes on, and the weights can still be read."""

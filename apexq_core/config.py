@@ -3,9 +3,10 @@
 The defaults are the Ape-X paper's (Horgan et al., 2018); presets hold only their differences.
 """
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 FRAME_SKIP = 4  # emulator frames in one env step
 
@@ -16,6 +17,17 @@ def _not_bool(value: object) -> object:
     return value
 
 
+def _redis_url(url: str) -> str:
+    if not re.match(r"(rediss?|unix)://.", url):
+        raise ValueError("should look like redis://HOST:PORT")
+    return url
+
+
+def without_password(url: str) -> str:
+    url = re.sub(r"(?s)://([^:/@]*):.*@", lambda match: f"://{match[1]}@" if match[1] else "://", url)
+    return re.sub(r"(?<=[?&])password=[^&]*&?", "", url).rstrip("?&")
+
+
 _number = BeforeValidator(_not_bool)
 Count = Annotated[int, Field(ge=1, lt=2**62), _number]
 Natural = Annotated[int, Field(ge=0, lt=2**62), _number]
@@ -23,6 +35,7 @@ Real = Annotated[float, _number]
 Positive = Annotated[float, Field(gt=0), _number]
 Fraction = Annotated[float, Field(ge=0, le=1), _number]
 EpisodeFrames = Annotated[int, Field(ge=FRAME_SKIP, lt=2**31), _number]
+RedisUrl = Annotated[str, AfterValidator(_redis_url), PlainSerializer(without_password)]
 Device = Literal["cpu", "cuda"]
 Precision = Literal["mixed", "float32"]
 
@@ -176,6 +189,11 @@ class Config(Section):
         default="ray", description="serial runs every role in one process"
     )
     dashboard: bool = Field(default=False, description="Start Ray's dashboard with a local run")
+    redis_url: RedisUrl | None = Field(
+        default=None,
+        repr=False,
+        description="Also serve `status` and `scale` here; its password is never saved",
+    )
     log_seconds: Positive = Field(default=5.0, description="Time between lines of metrics")
     env: EnvConfig = EnvConfig()
     network: NetworkConfig = NetworkConfig()

@@ -1,6 +1,7 @@
 """python -m benchmarks PART [KEY=VALUE ...]: each result is printed, and added to OUT/results.jsonl."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -12,7 +13,7 @@ from typing import Any
 import click
 
 from apexq.machine import this_machine
-from benchmarks import emulator, peers, runs
+from benchmarks import emulator, peers, reliability, runs
 
 NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
 SMALL_REPLAY = ["replay.capacity=50_000", f"replay.warmup={peers.WARMUP}"]
@@ -202,24 +203,84 @@ def system(results: Results, seconds: float, with_emulator: bool, words: Sequenc
 
 
 @cli.command()
+@click.option("--run", type=Path, help="Also time `status` and `eval` on this run folder.")
 @click.pass_obj
-def commands(results: Results) -> None:
+def commands(results: Results, run: Path | None) -> None:
     """Seconds that the short commands take."""
-    for words in (["--help"], ["config", "pong"]):
+    for words in (["--help"], ["config", "pong"], *([["status", str(run)]] if run else [])):
         results.add("command", words=words, seconds=median(runs.command(*words)[0] for _ in range(5)))
+    if run is None:
+        return
+    for episodes in (1, 30):
+        seconds, _ = runs.command("eval", str(run), "--episodes", str(episodes))
+        results.add("eval", episodes=episodes, command=seconds, python=runs.evaluation_seconds(run, episodes))
+
+
+@cli.command()
+@click.option("--seconds", default=40.0, show_default=True, help="Of each resumed run, start-up included.")
+@click.pass_obj
+def checkpoints(results: Results, seconds: float) -> None:
+    """Saving and restoring a full replay; then the default preset's rate on it, at two capacities."""
+    from benchmarks.checkpoints import resumed_rates, save_and_restore
+
+    for preset, capacity in (("apex", 2_000_000), ("fast", 300_000), ("fast", 3_000_000)):
+        run = results.new_run("checkpoints")
+        results.add(
+            "checkpoint", preset=preset, capacity=capacity, **alone(save_and_restore, run, preset, capacity)
+        )
+        if preset == "fast":
+            results.add("resumed", capacity=capacity, **resumed_rates(run, seconds))
+        shutil.rmtree(run)
+
+
+@cli.command()
+@click.option("--minutes", default=30.0, show_default=True)
+@click.option("--kills", default=50, show_default=True)
+@_words
+@click.pass_obj
+def chaos(results: Results, minutes: float, kills: int, words: Sequence[str]) -> None:
+    """Pong while roles and the driver are killed at random."""
+    results.add("chaos", words=words, **reliability.chaos(results.new_run("chaos"), minutes, kills, words))
+
+
+@cli.command()
+@click.option("--capacity", default=50_000, show_default=True)
+@click.option("--turnovers", default=10, show_default=True)
+@_words
+@click.pass_obj
+def soak(results: Results, capacity: int, turnovers: int, words: Sequence[str]) -> None:
+    """Memory and rate while the replay turns over."""
+    results.add("soak", words=words, **reliability.soak(results.new_run("soak"), capacity, turnovers, words))
+
+
+@cli.command("fan-in")
+@click.option("--actors", "counts", type=int, multiple=True, default=(8, 64, 360), show_default=True)
+@click.option("--seconds", default=12.0, show_default=True)
+@click.pass_obj
+def many_actors(results: Results, counts: Sequence[int], seconds: float) -> None:
+    """The replay server and the driver under many actors' chunks, and the cost of a broadcast."""
+    from benchmarks import fan_in, replay
+
+    for count in counts:
+        results.add(
+            "fan_in", actors=count, **alone(fan_in.inserts, results.new_run("fan-in"), count, seconds)
+        )
+    results.add("decode", transitions_per_second=alone(replay.decode_rate))
+    for preset in ("fast", "apex"):
+        results.add("broadcast", preset=preset, **alone(fan_in.broadcast, preset))
 
 
 @cli.command("all")
 @click.pass_context
 def everything(context: click.Context) -> None:
-    """Every table that this machine can fill: about 3 hours on two cores; half an hour with a GPU."""
+    """Every speed table that this machine can fill: about 3 hours on two cores; half an hour with a GPU."""
     if this_machine().gpu_bytes:
         context.invoke(learner)
         context.invoke(system)
         context.invoke(pong)
         context.invoke(games, games=("breakout", "space_invaders"), minutes=8, peer=False)
     else:
-        for part in (commands, parts, delivery, throughput, pong, games):
+        for part in (commands, parts, delivery, checkpoints, many_actors, throughput, pong, games):
             context.invoke(part)
         context.invoke(pong, game="ALE/Pong-v5")
 

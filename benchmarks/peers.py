@@ -157,7 +157,7 @@ def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) ->
             },
         )
     )
-    with ray_session(apexq.config(), this_machine(), address=None):
+    with ray_session(apexq.config(), this_machine()):
         tune.register_env("pong", pong)
         algorithm, played = config.build_algo(), 0
 

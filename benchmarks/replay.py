@@ -88,6 +88,15 @@ def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]
     }
 
 
+def decode_rate() -> float:
+    """Transitions a second that the learner's second thread decodes on arrival."""
+    config = apexq.config("space_invaders", ON_CPU | {"replay.capacity": 100_000})
+    keep_freed_memory()
+    server = filled(config, random_play(config, 10_000), 4000)
+    reply, feed = server.exchange(Request(None, 0, 0, [])), Feed(config, AtariTask(config.env).spec)
+    return per_second(lambda: server.inserted * bool(feed.prepare(reply)))
+
+
 def delivery_rate(batch_size: int, capacity: int = 100_000) -> float:
     """Samples a second that reach the network as its input, with a new transition for every eight."""
     changes = {"replay.capacity": capacity, "learner.n_step": 3, "learner.batch_size": batch_size}

@@ -8,7 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import apexq
+
 Result = dict[str, Any]
+
+NO_EVALUATION = ["eval.time_share=0", "eval.episodes=1", "eval.max_episode_frames=4"]  # next to none
 
 
 def command(*words: str | Path) -> tuple[float, str]:
@@ -18,6 +22,14 @@ def command(*words: str | Path) -> tuple[float, str]:
         [sys.executable, "-m", "apexq", *words], stdout=subprocess.PIPE, text=True, check=True
     )
     return time.perf_counter() - start, done.stdout
+
+
+def evaluation_seconds(run: Path, episodes: int) -> float:
+    """Of `apexq.evaluate`, in a process that has called it before."""
+    apexq.evaluate(run, {"eval.max_episode_frames": 4}, episodes=1)
+    start = time.perf_counter()
+    apexq.evaluate(run, episodes=episodes)
+    return time.perf_counter() - start
 
 
 def train(game: str, run: Path, words: Sequence[str]) -> tuple[float, list[Result]]:
@@ -46,8 +58,7 @@ def rates(lines: list[Result], settle_seconds: float = 3) -> Result:
 
 def throughput(run: Path, seconds: float, words: Sequence[str]) -> Result:
     """Pong for `seconds`, start-up included, with next to no evaluation."""
-    quiet = ["eval.time_share=0", "eval.episodes=1", "eval.max_episode_frames=4"]
-    return rates(train("pong", run, [f"stop.minutes={seconds / 60}", *quiet, *words])[1])
+    return rates(train("pong", run, [f"stop.minutes={seconds / 60}", *NO_EVALUATION, *words])[1])
 
 
 def score(game: str, run: Path, words: Sequence[str], recheck: bool = True) -> Result:

@@ -23,17 +23,10 @@ from apexq.system import Snapshot
 from apexq.watchdog import Watchdog
 from apexq_core.config import StopConfig
 from apexq_core.messages import ActorStats, LearnerStats, ReplayStats
+from tests.hosts import eventually
 from tests.test_cli import APEXQ, ROOT, SMALL, alive, metrics, wait_for
 from tests.test_training import CORRIDOR, q_error, run
 from tests.toys import CorridorTask, ScriptedTask, tiny
-
-
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return value
 
 
 class LiveRun:

@@ -259,9 +259,9 @@ def test_a_run_is_fitted_to_each_machine_that_it_moves_to(chosen, tmp_path):
     gpu, laptop = Machine(16, 128 * 10**9, 80 * 10**9), Machine(2, 8 * 10**9)
     born = resolve("fast", [chosen], gpu)
     with closing(RunFolder.create(tmp_path, *born)) as folder:
-        moved = resuming.resumed_settings(folder, None, {}, laptop, local_actors=True)
+        moved = resuming.resumed_settings(folder, None, {}, laptop)
         folder.write_settings(*moved)
-        back = resuming.resumed_settings(folder, None, {}, gpu, local_actors=True)
+        back = resuming.resumed_settings(folder, None, {}, gpu)
     learner, actors = moved.config.learner, moved.config.actors
     assert (learner.device, learner.decode, actors.device, actors.count) == ("cpu", "sampling", "cpu", 1)
     assert (moved.config.network, moved.config.replay.capacity) == (born.config.network, 1_000_000)

@@ -1,0 +1,32 @@
+"""A run's metrics as Ray gauges, which Prometheus sees as `ray_apexq_NAME{run=...}`."""
+
+from typing import Any
+
+from ray.util.metrics import Gauge
+
+EXPORTED = {
+    "eval_score": "Mean score of the latest evaluation",
+    "train_score": "Mean score of the actors' latest games",
+    "frames": "Emulator frames played",
+    "frames_per_second": "Emulator frames played a second",
+    "updates_per_second": "Gradient steps a second",
+    "loss": "Weighted Huber loss",
+    "replay_fill": "Share of the replay's capacity in use",
+    "replay_ratio": "Samples trained for each transition stored",
+    "policy_lag_updates": "Updates by which the actors' weights trail the learner's",
+    "actor_wait": "Share of the time that actors wait",
+    "learner_wait": "Share of the time that the learner waits",
+    "actors": "Actors that are playing",
+    "actors_wanted": "Actors asked for",
+    "restarts": "Roles restarted after a failure",
+}
+
+
+class Gauges:
+    def __init__(self) -> None:
+        self._gauges = {name: Gauge(f"apexq_{name}", text, ("run",)) for name, text in EXPORTED.items()}
+
+    def set(self, run: str, line: dict[str, Any]) -> None:
+        for name, gauge in self._gauges.items():
+            if line[name] is not None:
+                gauge.set(line[name], {"run": run})

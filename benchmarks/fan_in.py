@@ -1,0 +1,155 @@
+"""The real replay server, learner and driver, fed recorded chunks as many actors would feed them.
+
+One process stands in for all actors. For each it keeps one insert in flight and answers the driver's polls.
+"""
+
+import asyncio
+import os
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+
+import apexq
+from actors.atari import AtariTask
+from apexq import driver
+from apexq.machine import Machine, this_machine
+from apexq.ray_start import ray_session
+from apexq.resolve import resolve
+from apexq.run_folder import RunFolder
+from apexq_core.chunk import Chunks
+from apexq_core.messages import ActorStats
+from benchmarks import replay, runs
+from benchmarks.reliability import role_processes
+
+SETTLE_SECONDS = 12
+
+
+class Feeder:
+    def __init__(self, recording: list[Chunks]) -> None:
+        self._recording, self._connected = cycle(recording), asyncio.Event()
+        self._steps: dict[int, int] = {}
+
+    async def run(self, index: int) -> None:
+        await self._connected.wait()
+        held = None
+        for chunks in self._recording:
+            _, news = await self._replay.insert.remote(chunks, held)
+            held = news.version if news else held
+            self._steps[index] = self._steps.get(index, 0) + int(np.count_nonzero(chunks.rows["span"]))
+
+    async def connect(self, index: int, replay: Any) -> None:
+        self._replay = replay
+        self._connected.set()
+
+    async def status(self, index: int) -> Any:
+        from apexq.ray_hosts import Status
+
+        return Status(ActorStats(self._steps.get(index, 0)))
+
+
+def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
+    """Transitions a second at full speed, and the cores that each part spends on them.
+
+    Chunks are sized as on a cluster with a GPU head. The learner mirrors them, and seldom trains.
+    """
+    changes: dict[str, Any] = {
+        "env.id": "space_invaders",
+        "actors.count": actors,
+        "replay.capacity": 1_000_000,
+    }
+    changes |= {"replay.ratio": 1e-4, "learner.device": "cpu", "learner.decode": "sampling"}
+    changes |= {"eval.time_share": 0, "eval.episodes": 1, "eval.max_episode_frames": 4}
+    machine = this_machine()
+    stop = {"stop.frames": None, "stop.minutes": (SETTLE_SECONDS + seconds + 2) / 60}
+    config = resolve("fast", [changes | stop], Machine(machine.cores, machine.memory_bytes, 0, actors)).config
+    recording = replay.random_play(config, 10_000)[8:]
+    marks: list[tuple[runs.Result, dict[str, float]]] = []
+
+    def mark() -> None:
+        processes = role_processes(psutil.Process()) | {"Driver": psutil.Process()}
+        marks.append(
+            (apexq.status(run), {role: sum(each.cpu_times()[:2]) for role, each in processes.items()})
+        )
+
+    with ray_session(config, machine):
+        import ray
+
+        from apexq.ray_system import RaySystem
+
+        feeder: Any = ray.remote(Feeder).options(num_cpus=0, max_concurrency=10_000).remote(recording)
+
+        def stand_in(system: RaySystem, index: int) -> Any:
+            calls = {
+                name: partial(getattr(feeder, name).remote, index) for name in ("run", "connect", "status")
+            }
+            return system._connected(
+                SimpleNamespace(**{n: SimpleNamespace(remote=c) for n, c in calls.items()})
+            )
+
+        def kill(host: Any, real: Any = ray.kill) -> None:
+            real(feeder if isinstance(host, SimpleNamespace) else host)
+
+        for delay in (SETTLE_SECONDS, SETTLE_SECONDS + seconds):
+            threading.Timer(delay, mark).start()
+        with patch.object(RaySystem, "_place_actor", stand_in), patch("ray.kill", kill):
+            driver.run(config, AtariTask(config.env), RunFolder.create(run, config), machine, quiet=True)
+
+    (start, cpu_before), (end, cpu_after) = marks
+    return {
+        "transitions_per_call": config.actors.envs * config.actors.chunk_length / 4,
+        "inserts_per_second": (end["env_steps"] - start["env_steps"]) / (end["seconds"] - start["seconds"]),
+        **{f"{role.lower()}_cores": (cpu_after[role] - used) / seconds for role, used in cpu_before.items()},
+        "playing": end["actors"],
+        "restarts": end["restarts"],
+    }
+
+
+def broadcast(preset: str) -> runs.Result:
+    """What one version of the online weights costs the learner, a second node, and each actor on it."""
+    from actors.policy import acting_network
+    from apexq.serial import torch_threads
+    from learner.learner import Learner
+
+    config = apexq.config("pong", {"learner.device": "cpu", "replay.capacity": 50_000}, preset=preset)
+    spec = AtariTask(config.env).spec
+    with ray_session(config, this_machine()), torch_threads(1):
+        import ray
+
+        learner, network = Learner(config, spec), acting_network(config, spec)
+        address = ray.get_runtime_context().gcs_address
+        start = ["start", "--block", f"--address={address}", "--node-ip-address=127.0.0.1"]
+        start += ['--resources={"far": 1}', "--object-store-memory=500000000"]
+        subprocess.Popen(  # it ends with the session, as all of this process's children do
+            [Path(sys.executable).with_name("ray"), *start],
+            env=os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"},
+            stdout=subprocess.DEVNULL,
+        )
+
+        @ray.remote(resources={"far": 1})
+        def fetch(references: list[Any]) -> float:
+            start = time.perf_counter()
+            ray.get(references[0])
+            return time.perf_counter() - start
+
+        times = []
+        for _ in range(12):
+            start_time = time.perf_counter()
+            reference = ray.put(weights := learner.online_weights())
+            published = time.perf_counter()
+            network.load_arrays(weights.arrays)
+            loaded = time.perf_counter()
+            times.append((published - start_time, ray.get(fetch.remote([reference])), loaded - published))
+    learner_ms, node_ms, actor_ms = (1000 * median(each) for each in zip(*times, strict=True))
+    megabytes = sum(array.nbytes for array in weights.arrays.values()) / 1e6
+    return {"megabytes": megabytes, "learner_ms": learner_ms, "node_ms": node_ms, "actor_ms": actor_ms}

@@ -1,0 +1,15 @@
+# From the root of the checkout:  docker build -f deploy/Dockerfile -t apexq .
+# With --build-arg TORCH=cuda it can use a GPU. It holds no secret; deploy/service.sh generates them.
+FROM debian:bookworm-slim
+# KubeRay's probes use wget.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 apexq \
+    && install -d -o apexq -m 700 /secrets && install -d -o apexq /runs /data
+USER apexq
+COPY --chown=apexq . /opt/apexq
+ARG TORCH=cpu
+RUN APEXQ_TORCH=$TORCH APEXQ_GRAFANA=no PIP_NO_CACHE_DIR=1 bash /opt/apexq/deploy/install.sh head
+ENV PATH=/home/apexq/.apexq/env/bin:$PATH
+WORKDIR /runs
+CMD ["apexq", "--help"]

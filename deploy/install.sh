@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs apexq on a node, without root:  install.sh worker | head [PIP-PACKAGE ...]
+# Ray needs one Python on all nodes, so that comes from conda-forge, as do the head's Redis and Prometheus.
+set -euo pipefail
+deploy=$(cd "$(dirname "$0")" && pwd)
+source "$deploy/env.sh"
+role=$1 && shift
+
+PYTHON=3.11.17 MICROMAMBA=2.9.0-0 GRAFANA=12.1.1
+case $(uname -m) in aarch64) conda_arch=aarch64 go_arch=arm64 ;; *) conda_arch=64 go_arch=amd64 ;; esac
+
+from_conda_forge() {
+  if ! command -v micromamba >/dev/null; then
+    mkdir -p "$APEXQ_HOME/bin"
+    curl -fsSL -o "$APEXQ_HOME/bin/micromamba" \
+      "https://github.com/mamba-org/micromamba-releases/releases/download/$MICROMAMBA/micromamba-linux-$conda_arch"
+    chmod +x "$APEXQ_HOME/bin/micromamba"
+  fi
+  micromamba "$1" --yes --quiet --prefix "$APEXQ_HOME/env" --override-channels -c conda-forge "${@:2}"
+}
+
+[ -x "$APEXQ_HOME/env/bin/python" ] || from_conda_forge create "python=$PYTHON" pip
+if [ "$role" = head ] && [ ! -x "$APEXQ_HOME/env/bin/prometheus" ]; then
+  from_conda_forge install "redis-server>=7" "prometheus>=2.34"
+fi
+if [ "$role" = head ] && [ "${APEXQ_GRAFANA:-yes}" = yes ] && [ ! -x "$APEXQ_HOME/grafana/bin/grafana" ]; then
+  mkdir -p "$APEXQ_HOME/grafana"
+  curl -fsSL "https://dl.grafana.com/oss/release/grafana-$GRAFANA.linux-$go_arch.tar.gz" |
+    tar -xz --strip-components=1 -C "$APEXQ_HOME/grafana" ||
+    echo "Grafana could not be installed, so the dashboard's Metrics tab will be empty." >&2
+fi
+
+# torch's CUDA build is several gigabytes, which a worker without a GPU should not wait for.
+index=()
+if [ "${APEXQ_TORCH:-$(nvidia-smi -L &>/dev/null && echo cuda)}" != cuda ]; then
+  index=(--extra-index-url https://download.pytorch.org/whl/cpu)
+fi
+install=("$APEXQ_HOME/env/bin/python" -m pip install --quiet --disable-pip-version-check -c "$deploy/../constraints.txt")
+"${install[@]}" ${index[@]+"${index[@]}"} torch
+"${install[@]}" hatchling "$@"
+"${install[@]}" --no-build-isolation "$deploy/.."
+
+# Ray's launcher finds `ray` through this file. Many stop reading it early, so the line goes first.
+line="source '$deploy/env.sh'"
+touch ~/.bashrc
+grep -qxF "$line" ~/.bashrc || printf '%s\n%s\n' "$line" "$(cat ~/.bashrc)" >~/.bashrc

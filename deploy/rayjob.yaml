@@ -1,0 +1,63 @@
+# Kubernetes with KubeRay 1.6 or later:  kubectl apply -f deploy/rayjob.yaml
+# First push an image of deploy/Dockerfile (TORCH=cuda) to your registry, and name it below. See docs/cluster.md.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: apexq-runs
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 50Gi}
+---
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: apexq
+spec:
+  entrypoint: bash /opt/apexq/deploy/service.sh job /runs/pong pong actors.count=32
+  backoffLimit: 3 # a new cluster resumes the run
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    authOptions: {mode: token} # KubeRay generates the token, as a Secret
+    enableInTreeAutoscaling: true
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
+      template:
+        spec:
+          securityContext: {fsGroup: 1000}
+          terminationGracePeriodSeconds: 90
+          containers:
+            - name: head
+              image: &image registry.example.com/apexq:0.2.0
+              env: &env
+                - {name: APEXQ_REDIS_URL, value: ""} # `status` and `scale` use the run folder
+                - {name: RAY_worker_niceness, value: "0"}
+                - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "60"}
+                - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+                - {name: RAY_USAGE_STATS_REPORT_URL, value: "http://127.0.0.1:9/"}
+              lifecycle:
+                preStop:
+                  exec:
+                    command: [python, /opt/apexq/deploy/stop_jobs.py]
+              resources:
+                limits: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}
+              volumeMounts:
+                - {name: runs, mountPath: /runs}
+          volumes:
+            - name: runs
+              persistentVolumeClaim: {claimName: apexq-runs}
+    workerGroupSpecs:
+      - groupName: actors
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 48
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: worker
+                image: *image
+                env: *env
+                resources:
+                  limits: {cpu: 8, memory: 8Gi}

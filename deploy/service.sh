@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# The services of a cluster, for the `ray up` files, docker compose and KubeRay alike.
+#   secrets                      generate Redis's password, and Ray's token if RAY_AUTH_TOKEN_PATH names it
+#   redis | prometheus | grafana run one in the foreground
+#   monitoring                   start those three in the background, or start them anew
+#   head | worker [FLAG ...]     `ray start`
+#   serve-head [FLAG ...]        a head in the foreground, whose jobs save before it stops
+#   job RUN GAME [KEY=VALUE ...] train, or resume if the folder RUN holds a run
+set -euo pipefail
+deploy=$(cd "$(dirname "$0")" && pwd)
+source "$deploy/env.sh"
+data=${APEXQ_DATA:-$APEXQ_HOME/data}
+token=${RAY_AUTH_TOKEN_PATH:-$HOME/.ray/auth_token}
+command=$1 && shift
+
+generate() {
+  [ -s "$1" ] && return
+  (umask 077 && mkdir -p "$(dirname "$1")" && python -c 'import secrets; print(secrets.token_hex(32), end="")' >"$1")
+}
+
+case $command in
+secrets)
+  generate "$APEXQ_REDIS_PASSWORD_FILE"
+  [ -z "${RAY_AUTH_TOKEN_PATH:-}" ] || generate "$token"
+  ;;
+redis) # The password goes through a pipe: a command line would show it to every user.
+  exec redis-server - --bind "$APEXQ_BIND" --port 6380 --save '' < <(echo "requirepass $(<"$APEXQ_REDIS_PASSWORD_FILE")")
+  ;;
+prometheus)
+  mkdir -p "$data/prometheus"
+  sed "s/127.0.0.1:8265/${APEXQ_HEAD:-127.0.0.1}:8265/" "$deploy/prometheus.yml" >"$data/prometheus.yml"
+  ln -sfn "$token" "$data/auth_token"
+  exec prometheus --config.file="$data/prometheus.yml" --storage.tsdb.path="$data/prometheus" \
+    --web.listen-address="$APEXQ_BIND:9090"
+  ;;
+grafana)
+  export GF_PATHS_PROVISIONING=$deploy/grafana GF_PATHS_DATA=$data/grafana GF_SERVER_HTTP_ADDR=$APEXQ_BIND
+  exec "$APEXQ_HOME/grafana/bin/grafana" server --homepath "$APEXQ_HOME/grafana" --config "$deploy/grafana/grafana.ini"
+  ;;
+monitoring)
+  bash "$0" secrets
+  mkdir -p "$data"
+  for service in redis prometheus grafana; do
+    # A service holds its lock for as long as it lives, so a process id that was reused is never signalled.
+    lock=$data/$service.lock
+    flock -n "$lock" true || { kill "$(<"$lock")" && flock -w 30 "$lock" true; }
+    setsid flock -F "$lock" bash -c 'echo $$ >"$0" && exec bash "$@"' "$lock" "$0" $service \
+      >"$data/$service.log" 2>&1 </dev/null &
+  done
+  ;;
+head)
+  # Without this file, which `ray up` writes, a head asks the cloud metadata services where it runs.
+  [ -e ~/ray_bootstrap_config.yaml ] || echo '{}' >~/ray_bootstrap_config.yaml
+  ulimit -n 65536 2>/dev/null || ulimit -n hard
+  # The learner and the replay take no Ray CPUs. With none on offer here, actors go to the workers.
+  exec ray start --head --port=6379 --dashboard-host="$APEXQ_BIND" --disable-usage-stats \
+    --num-cpus="${APEXQ_HEAD_CPUS:-0}" "$@"
+  ;;
+worker)
+  ulimit -n 65536 2>/dev/null || ulimit -n hard
+  exec ray start --address="${APEXQ_HEAD:-$RAY_HEAD_IP}:6379" --disable-usage-stats "$@"
+  ;;
+serve-head)
+  bash "$0" head --block "$@" &
+  head=$!
+  trap 'python "$deploy/stop_jobs.py" || true; kill $head; wait $head || true; exit 0' TERM INT
+  wait $head
+  ;;
+job)
+  run=$1 game=$2 && shift 2
+  if [ -e "$run/config.yaml" ]; then exec apexq resume "$run" "$@"; fi
+  exec apexq train "$game" --out "$run" "$@"
+  ;;
+*)
+  echo "unknown service: $command" >&2
+  exit 2
+  ;;
+esac
