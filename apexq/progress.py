@@ -80,7 +80,7 @@ def _seconds_left(line: Line, config: Config) -> float | None:
         limits.append(stop.minutes * 60 - line["seconds"])
     if stop.frames is not None and line["frames_per_second"]:
         limits.append((stop.frames - line["frames"]) / line["frames_per_second"])
-    return max(0, min(limits)) if limits else None
+    return max(0, min(limits)) if limits and line.get("status", "running") == "running" else None
 
 
 def _waiting(line: Line) -> str:
