@@ -1,5 +1,6 @@
 """One role's place in a run: the process that fills it now, and whether that is well."""
 
+import re
 import textwrap
 import time
 from collections.abc import Callable, Container
@@ -30,7 +31,7 @@ class Failure(NamedTuple):
         if isinstance(cause, RunError):
             return cls(f"failed: {cause}", error=True)
         text = textwrap.shorten(f"{type(cause).__name__}: {cause}", 300)
-        return cls(f"failed: {text}", error.traceback_str, error=True)
+        return cls(f"failed: {text}", re.sub(r"\x1b\[\d+m", "", str(error)), error=True)
 
 
 class Role:
@@ -61,6 +62,11 @@ class Role:
 
     def kill(self) -> None:
         ray.kill(self.host)
+
+    def forget_status(self) -> None:
+        """What the role has said so far, or is about to say, is out of date."""
+        self.status = self.status and Status(None)
+        self._asked, self._stuck = None, 0.0
 
     def caller(self, method: str) -> Callable[..., Any]:
         """Calls the present process from any thread. A failure raises RoleDown, and `check` learns of it."""

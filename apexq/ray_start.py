@@ -5,14 +5,17 @@ import os
 import signal
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 
+from apexq import reaper
 from apexq.machine import Machine
 from apexq_core.config import Config
 from apexq_core.errors import InputError
@@ -94,7 +97,8 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
             stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
             setattr(ray_constants, name, False)
 
-        stack.callback(_shut_down, others=set(psutil.Process().children()))
+        others = set(psutil.Process().children())
+        stack.callback(_shut_down, others)
         with _environment(_LOCAL | private), _deaf_children():
             context = ray.init(
                 "local",
@@ -106,9 +110,16 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 log_to_driver=False,
             )
+            pids = [str(child.pid) for child in set(psutil.Process().children()) - others]
+            command = [sys.executable, "-P", reaper.__file__, str(home), *pids]
+            watcher = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         if config.dashboard:
             print(f"Ray dashboard: http://{context.dashboard_url} (`ray get-auth-token` prints its token)")
-        yield
+        with watcher:
+            try:
+                yield
+            finally:
+                watcher.kill()
 
 
 def _token_location() -> dict[str, str]:
@@ -126,16 +137,11 @@ def _shut_down(others: set[psutil.Process]) -> None:
     """End what Ray started. Its own shutdown returns while workers and agents still live."""
     import ray
 
-    started = set(psutil.Process().children()) - others
-    for parent in list(started):
-        with suppress(psutil.NoSuchProcess):
-            started.update(parent.children(recursive=True))
+    started = reaper.family(set(psutil.Process().children()) - others)
     if (node := ray._private.worker._global_node) is not None:
         node.all_processes.clear()  # or Ray gives each a second to answer a SIGTERM that it cannot see
     ray.shutdown()
-    for process in started:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    reaper.kill(started)
     psutil.wait_procs(started, timeout=1)
 
 

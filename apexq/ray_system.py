@@ -210,6 +210,7 @@ class RaySystem:
         with suppress(RoleDown):
             self._restoring.result()
             self._restoring = None
+            self.replay.forget_status()
             for role in [] if self._halted else [self.learner, *self.actors]:
                 role.host.connect.remote(self.replay.host)
 
