@@ -5,9 +5,11 @@ global:
 scrape_configs:
   - job_name: ray
     authorization:
+      type: Bearer
       credentials_file: auth_token
     http_sd_configs:
       - url: http://127.0.0.1:8265/api/prometheus/sd
         refresh_interval: 10s
         authorization:
+          type: Bearer
           credentials_file: auth_token

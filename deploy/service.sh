@@ -30,6 +30,7 @@ prometheus)
   mkdir -p "$data/prometheus"
   sed "s/127.0.0.1:8265/${APEXQ_HEAD:-127.0.0.1}:8265/" "$deploy/prometheus.yml" >"$data/prometheus.yml"
   ln -sfn "$token" "$data/auth_token"
+  cd "$data"
   exec prometheus --config.file="$data/prometheus.yml" --storage.tsdb.path="$data/prometheus" \
     --web.listen-address="$APEXQ_BIND:9090"
   ;;
