@@ -10,7 +10,7 @@ from actors.exploration import epsilon_greedy, epsilons
 from actors.policy import Policy, acting_network
 from actors.recorder import Recorder
 from apexq_core.chunk import Chunks, Layout
-from apexq_core.config import Config
+from apexq_core.config import Config, EnvConfig
 from apexq_core.messages import ActorStats, Version, Weights
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
@@ -27,6 +27,12 @@ class _Group:
     seen: Outcome
     score: np.ndarray
     running: bool = False
+
+
+def as_learned(env: EnvConfig, before: Outcome, seen: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """A step's rewards as the learner gets them, and where returns end."""
+    terminated = seen.terminated | (seen.lives < before.lives) if env.life_loss_terminal else seen.terminated
+    return np.clip(seen.reward, -1, 1) if env.clip_rewards else seen.reward, terminated
 
 
 class Actor:
@@ -84,10 +90,7 @@ class Actor:
         before, seen = group.seen, group.games.recv()
         group.seen = seen
         first = before.terminated | before.truncated
-        terminated = seen.terminated
-        if self._config.env.life_loss_terminal:
-            terminated = terminated | (seen.lives < before.lives)
-        group.recorder.result(np.clip(seen.reward, -1, 1), terminated, seen.truncated)
+        group.recorder.result(*as_learned(self._config.env, before, seen), seen.truncated)
         self._env_steps += int(np.count_nonzero(~first))
         group.score = np.where(first, 0, group.score + seen.reward)
         finished = group.score[seen.terminated | seen.truncated].tolist()

@@ -1,7 +1,9 @@
 """Atari games through ALE's C++ vector environment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import ale_py
 import numpy as np
@@ -15,22 +17,25 @@ ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 class AtariGames:
     """Grey 84×84 frames, each the maximum of the last two of four. True rewards, whole games."""
 
-    def __init__(self, env: EnvConfig, count: int, threads: int, max_episode_frames: int) -> None:
+    def __init__(
+        self, env: EnvConfig, count: int, threads: int, max_episode_frames: int, **screen: Any
+    ) -> None:
+        screen = screen or {"img_height": ATARI_FRAME_SHAPE[0], "img_width": ATARI_FRAME_SHAPE[1]}
         self._env = ale_py.AtariVectorEnv(
             env.id,
             count,
             num_threads=min(threads, count),
             max_num_frames_per_episode=max_episode_frames,
             repeat_action_probability=env.sticky_actions,
-            img_height=ATARI_FRAME_SHAPE[0],
-            img_width=ATARI_FRAME_SHAPE[1],
             frameskip=FRAME_SKIP,
             noop_max=env.max_noops,
             stack_num=1,  # the policy stacks frames on its own device
             reward_clipping=False,  # it would lose the score
             use_fire_reset=False,  # it presses FIRE before the no-ops, so that starts barely vary
+            **screen,
         )
-        self.actions = len(self._env.ale.get_action_set())
+        self.action_names = tuple(action.name for action in self._env.ale.get_action_set())
+        self.actions = len(self.action_names)
 
     def reset(self, seeds: np.ndarray) -> Outcome:
         frames: np.ndarray
@@ -48,13 +53,43 @@ class AtariGames:
         return Outcome(frames[:, 0], reward, terminated, truncated, info["lives"])
 
 
+class FilmedAtari(AtariGames):
+    """ALE's vector environment cannot render, so a twin in colour gets the same seed and actions."""
+
+    steps_per_second = 60 / FRAME_SKIP
+
+    def __init__(self, env: EnvConfig, max_episode_frames: int) -> None:
+        super().__init__(env, 1, 1, max_episode_frames)
+        self._twin = AtariGames(env, 1, 1, max_episode_frames, img_height=210, img_width=160, grayscale=False)
+
+    def reset(self, seeds: np.ndarray) -> Outcome:
+        self._shown = self._twin.reset(seeds)
+        return super().reset(seeds)
+
+    def send(self, actions: np.ndarray) -> None:
+        self._twin.send(actions)
+        super().send(actions)
+
+    def recv(self) -> Outcome:
+        self._shown = self._twin.recv()
+        return super().recv()
+
+    def picture(self) -> np.ndarray:
+        return self._shown.frame[0]
+
+
 @dataclass(frozen=True)
 class AtariTask:
     env: EnvConfig
+    encoder: Callable[..., Any] | None = None
 
     @cached_property
     def spec(self) -> Spec:
-        return Spec(ATARI_FRAME_SHAPE, ATARI_STACK, self.make(1, 1, self.env.max_episode_frames).actions)
+        names = self.make(1, 1, self.env.max_episode_frames).action_names
+        return Spec(ATARI_FRAME_SHAPE, ATARI_STACK, len(names), None, names, self.encoder)
+
+    def film(self, max_episode_frames: int) -> FilmedAtari:
+        return FilmedAtari(self.env, max_episode_frames)
 
     def make(self, count: int, threads: int, max_episode_frames: int) -> AtariGames:
         return AtariGames(self.env, count, threads, max_episode_frames)

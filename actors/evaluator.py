@@ -1,7 +1,9 @@
 """The evaluator role: plays whole games with fixed weights, apart from training."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +27,14 @@ class _Lane:
     first: bool = True
 
 
+class Step(NamedTuple):
+    episode: int
+    q: np.ndarray  # [A] for `before`
+    action: int
+    before: Outcome  # these two are of one game
+    after: Outcome
+
+
 class Evaluator:
     """Call `start`, then `step` until it returns the scores.
 
@@ -39,6 +49,7 @@ class Evaluator:
         self._rng = generator(config.seed, stream, incarnation=incarnation)
         self._network = acting_network(config, task.spec)
         self._games: list[Games] = []
+        self.watch: Callable[[Step], None] | None = None  # is shown every step
 
     def load_games(self, episodes: int) -> list[Games]:
         """The emulators for an evaluation. Each takes a while to load, so they are kept."""
@@ -46,10 +57,6 @@ class Evaluator:
         while len(self._games) < count:
             self._games.append(self._task.make(1, 1, self._config.max_episode_frames))
         return self._games[:count]
-
-    def fits(self, weights: Arrays) -> bool:
-        shapes = {name: tensor.shape for name, tensor in self._network.state_dict().items()}
-        return shapes == {name: array.shape for name, array in weights.items()}
 
     def start(self, weights: Arrays, episodes: int) -> None:
         self._network.load_arrays(weights)
@@ -69,7 +76,8 @@ class Evaluator:
         actions = epsilon_greedy(q, self._config.epsilon, self._rng)
         for index in range(len(lanes) + threads):  # at most `threads` games are between send and recv
             if index >= threads:
-                self._collect(lanes[index - threads])
+                done = index - threads
+                self._collect(lanes[done], q[done], int(actions[done]))
             if index < len(lanes):
                 lanes[index].game.send(actions[index : index + 1])
         self._lanes = [lane for lane in lanes if lane.episodes]
@@ -77,8 +85,10 @@ class Evaluator:
             self._policy.keep(np.flatnonzero([bool(lane.episodes) for lane in lanes]))
         return None if self._lanes else self._scores
 
-    def _collect(self, lane: _Lane) -> None:
-        lane.seen, lane.first = lane.game.recv(), False
+    def _collect(self, lane: _Lane, q: np.ndarray, action: int) -> None:
+        before, lane.seen, lane.first = lane.seen, lane.game.recv(), False
+        if self.watch is not None:
+            self.watch(Step(lane.episodes[0], q, action, before, lane.seen))
         self._scores[lane.episodes[0]] += float(lane.seen.reward[0])
         if lane.seen.terminated[0] or lane.seen.truncated[0]:
             lane.episodes.popleft()

@@ -5,14 +5,15 @@ import torch
 
 from apexq_core.config import Config
 from apexq_core.device import captured, compute_dtype, fence, host_buffer
-from apexq_core.network import QNetwork
+from apexq_core.encoders import make_network
+from apexq_core.network import Network
 from apexq_core.task import Spec
 from apexq_core.td import bootstrap_value
 
 
-def acting_network(config: Config, spec: Spec) -> QNetwork:
+def acting_network(config: Config, spec: Spec) -> Network:
     device = config.actors.device
-    network = QNetwork(config.network, spec, compute_dtype(device, config.learner.precision))
+    network = make_network(config.network, spec, compute_dtype(device, config.learner.precision))
     # The first pass compiles for a second or more, which in a role that has started would look like a hang.
     network.freeze().to(device)(
         torch.zeros(1, spec.stack, *spec.frame_shape, dtype=torch.uint8, device=device)
@@ -24,7 +25,7 @@ class Policy:
     """Keeps each game's stack on the networks' device, so that only the newest frame is sent there."""
 
     def __init__(
-        self, spec: Spec, games: int, online: QNetwork, target: QNetwork | None = None, double: bool = True
+        self, spec: Spec, games: int, online: Network, target: Network | None = None, double: bool = True
     ) -> None:
         self._online, self._target, self._double = online, target, double
         self._device = online.centre.device.type

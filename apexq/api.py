@@ -1,12 +1,11 @@
 """The Python interface, which the command line calls too. Heavy modules are imported when first needed."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from apexq_core.errors import InputError
@@ -14,6 +13,7 @@ from apexq_core.errors import InputError
 if TYPE_CHECKING:
     from apexq.checkpoints import Choice
     from apexq.machine import Machine
+    from apexq.portable import GreedyPolicy
     from apexq.resolve import Resolved
     from apexq_core.config import Config
     from apexq_core.task import Task
@@ -121,68 +121,90 @@ def scale(run: PathLike, actors: int, *, redis_url: str | None = None) -> dict[s
 def evaluate(
     run: PathLike, overrides: Overrides = None, *, episodes: int = 30, checkpoint: "Choice" = "best"
 ) -> dict[str, Any]:
-    """Play fresh games with a run's policy. Returns their scores and the protocol. Needs no Ray."""
-    from apexq import settings
-    from apexq.games import human_normalized
-    from apexq.machine import this_machine
-    from apexq.role_imports import claim_role_packages
-    from apexq.run_folder import RunFolder
+    """Play fresh games with a run's policy. Returns their scores, the protocol, and predicted values."""
+    from apexq.agent import Agent
 
-    changes = settings.from_mapping(overrides or {})
-    if fixed := [key for key in changes if key not in _EVAL_KEYS]:
-        raise InputError(f"{fixed[0]} has no part in an evaluation; you can set {', '.join(_EVAL_KEYS)}")
-    if checkpoint not in ("best", "latest"):
-        raise InputError(f"checkpoint={checkpoint!r}: should be 'best' or 'latest'")
-    folder = RunFolder(Path(run).expanduser())
-    machine = this_machine()
-    defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": machine.device}
-    resolved = settings.validate(folder.settings() | defaults | changes)
-    checkpoint, policy = folder.checkpoints.policy(checkpoint)
-    claim_role_packages()
+    agent = Agent.of(run, overrides, checkpoint, episodes)
+    from apexq.evaluation import evaluate
 
-    from actors.atari import AtariTask
-    from actors.evaluator import Evaluator
-    from apexq.serial import torch_threads
-    from apexq_core.config import FRAME_SKIP
-    from apexq_core.seeds import Stream
-
-    with torch_threads(1):
-        evaluator = Evaluator(resolved, AtariTask(resolved.env), Stream.EVAL_COMMAND)
-        if not evaluator.fits(policy.arrays):
-            raise InputError(
-                f"the checkpoint in {folder.path} does not fit the game and network of its config.yaml"
-            )
-        evaluator.start(policy.arrays, resolved.eval.episodes)
-        while (scores := evaluator.step()) is None:
-            pass
-    return {
-        "game": resolved.env.id,
-        "checkpoint": checkpoint,
-        "updates": policy.version.update,
-        "scores": scores,
-        "mean": fmean(scores),
-        "human_normalized": human_normalized(resolved.env.id, fmean(scores)),
-        "protocol": {
-            "sticky_actions": resolved.env.sticky_actions,
-            "max_noops": resolved.env.max_noops,
-            "frame_skip": FRAME_SKIP,
-            "epsilon": resolved.eval.epsilon,
-            "max_episode_frames": resolved.eval.max_episode_frames,
-            "seed": resolved.seed,
-        },
-    }
+    return evaluate(agent)
 
 
-_EVAL_KEYS = (
-    "seed",
-    "env.sticky_actions",
-    "env.max_noops",
-    "eval.episodes",
-    "eval.epsilon",
-    "eval.max_episode_frames",
-    "eval.threads",
-    "learner.precision",
-)
+def video(
+    run: PathLike,
+    out: PathLike,
+    overrides: Overrides = None,
+    *,
+    seconds: float | None = None,
+    checkpoint: "Choice" = "best",
+) -> dict[str, Any]:
+    """Film one game as an .mp4 or a .gif, for at most `seconds`. A GIF lasts 20 s by default."""
+    from apexq.agent import Agent
+    from apexq.outputs import output_file
+
+    if seconds is not None and not seconds > 0:
+        raise InputError(f"seconds={seconds}: should be above 0")
+    with output_file(out, ".mp4", ".gif") as path:
+        agent = Agent.of(run, overrides, checkpoint)
+        from apexq.filming import film
+
+        return film(agent, path, seconds)
+
+
+def export(run: PathLike, out: PathLike, *, checkpoint: "Choice" = "best") -> None:
+    """Write a run's policy as an .onnx file that maps a batch of observations to action values."""
+    from apexq.agent import Agent
+    from apexq.outputs import output_file
+
+    with output_file(out, ".onnx") as path:
+        agent = Agent.of(run, None, checkpoint)
+        from apexq.portable import export_onnx
+
+        export_onnx(agent, path)
+
+
+def load_policy(run: PathLike, *, checkpoint: "Choice" = "best") -> "GreedyPolicy":
+    """A run's policy, as a callable from an observation, or a batch of them, to the action to take."""
+    from apexq.agent import Agent
+
+    agent = Agent.of(run, None, checkpoint)
+    from apexq.portable import GreedyPolicy
+
+    return GreedyPolicy(agent)
+
+
+def report(runs: PathLike | Sequence[PathLike], out: PathLike) -> None:
+    """Write one .html page, or a .csv table, for run folders or folders of them. They may be live."""
+    from apexq.outputs import output_file
+    from apexq.reporting import write_report
+
+    with output_file(out, ".html", ".csv") as path:
+        write_report([runs] if isinstance(runs, str | os.PathLike) else runs, path)
+
+
+def sweep(
+    games: str | Sequence[str],
+    overrides: Overrides = None,
+    *,
+    out: PathLike,
+    seeds: Sequence[int] | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    preset: str = "fast",
+    config: PathLike | None = None,
+    address: str | None = None,
+    at_once: int | None = None,
+    quiet: bool = False,
+) -> list[dict[str, Any]]:
+    """Train every game with every seed and every mix of the values in `vary`, and report on them.
+
+    Returns each run's "run" folder and "status". Runs that have finished are skipped; others resume.
+    """
+    from apexq.sweep_grid import grid
+    from apexq.sweeping import Sweep
+
+    from_file, _, changes = _layers(None, overrides, config)
+    cells = grid([games] if isinstance(games, str) else games, seeds, vary or {}, from_file, changes, preset)
+    return Sweep(Path(out).expanduser(), cells, cluster_address(address), quiet).run(at_once)
 
 
 def cluster_address(address: str | None) -> str | None:
@@ -198,22 +220,23 @@ def _prepared(
     from apexq import board
     from apexq.machine import this_machine
     from apexq.ray_start import actor_room, joined
-    from apexq.role_imports import claim_role_packages
+    from apexq.tasks import make_task
+    from apexq.wandb_log import check_wandb
 
     machine, cluster = this_machine(), cluster_address(address)
     resolved = fit(machine if cluster is None else replace(machine, cluster_cores=1))
     if resolved.config.runtime == "serial" and address is not None:
         raise InputError("--address needs runtime=ray")
     board.check_redis(resolved.config.redis_url)
-    claim_role_packages()
-    from actors.atari import AtariTask
+    check_wandb(resolved.config)
+    task = make_task(resolved.config)
 
     with ExitStack() as stack:
         if cluster is not None and resolved.config.runtime == "ray":
             stack.enter_context(joined(cluster))
             machine = replace(machine, cluster_cores=actor_room(1, resolved.config.learner.threads))
             resolved = fit(machine)
-        yield resolved, machine, AtariTask(resolved.config.env)
+        yield resolved, machine, task
 
 
 def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:

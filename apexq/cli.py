@@ -16,6 +16,9 @@ _address = click.option(
     "--address", metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto); by default, start one."
 )
 _redis = click.option("--redis-url", metavar="URL", help="Ask this Redis. Default: $APEXQ_REDIS_URL.")
+_checkpoint = click.option(
+    "--checkpoint", type=click.Choice(["best", "latest"]), default="best", show_default=True
+)
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _words = click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
 
@@ -64,7 +67,7 @@ def config(words: Sequence[str], **options: Any) -> None:
 @cli.command("eval")
 @click.argument("run")
 @click.option("--episodes", type=int, default=30, show_default=True, help="Games to play.")
-@click.option("--checkpoint", type=click.Choice(["best", "latest"]), default="best", show_default=True)
+@_checkpoint
 @_json
 @_words
 def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> None:
@@ -73,14 +76,71 @@ def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> N
     if as_json:
         click.echo(json.dumps(result))
         return
-    scores, normalized = result["scores"], result["human_normalized"]
+    scores, normalized, interval = result["scores"], result["human_normalized"], result["interval"]
+    spread = "95% interval {:,.2f} to {:,.2f}; ".format(*interval) if interval else ""
     click.echo(
-        f"{result['game']}: mean {result['mean']:,.1f} over {len(scores)} games "
-        f"(from {min(scores):,.0f} to {max(scores):,.0f})"
+        f"{result['game']}: mean {result['mean']:,.2f} over {len(scores)} games "
+        f"({spread}games from {min(scores):,.0f} to {max(scores):,.0f})"
         + ("" if normalized is None else f", {normalized:.0%} human-normalised")
     )
-    protocol = ", ".join(f"{name} {value}" for name, value in result["protocol"].items())
+    protocol = result["protocol"].pop("name") + ": "
+    protocol += ", ".join(f"{name} {value}" for name, value in result["protocol"].items())
     click.echo(f"{result['checkpoint']} checkpoint, update {result['updates']:,}; {protocol}")
+    if value := result["value"]:
+        click.echo("Predicted value {predicted:,.3f}; Monte-Carlo return {monte_carlo:,.3f}".format(**value))
+
+
+@cli.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="FILE", help="An .mp4 or a .gif.")
+@click.option("--seconds", type=float, help="The most to film. Default: a whole game, or 20 s of a GIF.")
+@_checkpoint
+@_words
+def video(run: str, out: str, words: Sequence[str], **options: Any) -> None:
+    """Film a game of RUN's policy, with its action values."""
+    result = api.video(run, out, _overrides(words), **options)
+    click.echo(f"Wrote {out}: {result['seconds']:,.0f} s, score {result['score']:,.6g}")
+
+
+@cli.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="FILE.onnx", help="The file to write.")
+@_checkpoint
+def export(run: str, out: str, **options: Any) -> None:
+    """Write RUN's policy as an ONNX model."""
+    api.export(run, out, **options)
+    click.echo(f"Wrote {out}")
+
+
+@cli.command()
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@click.option("--out", required=True, metavar="FILE", help="An .html page or a .csv table.")
+def report(runs: Sequence[str], out: str) -> None:
+    """Compare runs. A RUN may also be a folder of runs, and may be live."""
+    api.report(runs, out)
+    click.echo(f"Wrote {out}")
+
+
+@cli.command()
+@click.option("--out", required=True, metavar="FOLDER", help="For the runs, report.html and results.csv.")
+@click.option("--seeds", metavar="0,1,2", help="The seeds to run, as a list or a range such as 0-4.")
+@click.option(
+    "--vary", multiple=True, metavar="KEY=A,B", help="Values to try; KEY may be preset. Repeatable."
+)
+@click.option("--at-once", type=click.IntRange(1), metavar="N", help="Default: as many runs as fit.")
+@_preset
+@_file
+@_address
+@click.argument("words", nargs=-1, required=True, metavar="GAME... [KEY=VALUE]...")
+def sweep(words: Sequence[str], seeds: str | None, vary: Sequence[str], **options: Any) -> None:
+    """Train games × seeds × settings. GAME may be atari57. Run it again to go on."""
+    from apexq.sweep_grid import parse_seeds, parse_varied
+
+    games = [game for word in words if "=" not in word for game in word.split(",") if game]
+    overrides = _overrides([word for word in words if "=" in word])
+    runs = api.sweep(games, overrides, seeds=parse_seeds(seeds), vary=parse_varied(vary), **options)
+    if failed := [each["run"] for each in runs if each["status"] != "finished"]:
+        _fail(f"{len(failed)} of {len(runs)} runs failed; the same command tries them again", 1)
 
 
 @cli.command()

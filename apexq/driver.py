@@ -18,9 +18,11 @@ from apexq.resuming import Past
 from apexq.run_folder import Line, RunFolder
 from apexq.scoring import Scorer
 from apexq.system import RoleDown, Score, System, Totals
+from apexq.tasks import send_own_code_along
 from apexq.tensor_files import FORMAT
+from apexq.wandb_log import WeightsAndBiases
 from apexq.watchdog import Watchdog
-from apexq_core.config import FRAME_SKIP, Config
+from apexq_core.config import Config
 from apexq_core.errors import InputError, RunError
 from apexq_core.task import Task
 
@@ -70,6 +72,8 @@ def _system(driver: "_Driver", task: Task, machine: Machine) -> Iterator[System]
         from apexq.ray_system import RaySystem, check_cluster
 
         check_cluster(config)
+        if not config.env.atari or config.network.encoder:
+            send_own_code_along(task)
         system = RaySystem(config, task, environ, driver.snapshot, driver.keeper, driver.folder.notice)
         with closing(system):
             yield system
@@ -84,14 +88,14 @@ class _Driver:
         self._started = time.monotonic() - self._past.totals.seconds
         self.snapshot = self._past.totals.snapshot()
         self._cores = 1 if config.runtime == "serial" else machine.cores
-        self._meter, self._control = Meter(), Control(config, folder, machine)
+        self._meter, self._control = Meter(config.env.frame_skip), Control(config, folder, machine)
         self._watchdog = Watchdog(config, folder.notice, self._abort)
-        self._events: Events | None = None
+        self._loggers: list[Events | WeightsAndBiases] = []
         self._saving: Future[int] | None = None
         self._next_display = self._next_log = 0.0
         self._next_save = self._seconds() + config.checkpoint.every_seconds
         self._up = self._halted = self._evicting = False
-        progress.begin(folder.path, None if past is None else past.totals.env_steps * FRAME_SKIP)
+        progress.begin(folder.path, None if past is None else past.totals.env_steps * config.env.frame_skip)
 
     def run(self, system: System, interrupts: Interrupts, on_start: Callable[[], None]) -> Line:
         self._system, self._interrupts = system, interrupts
@@ -103,8 +107,9 @@ class _Driver:
                 stack.enter_context(self._watchdog)
                 on_start()
                 stack.enter_context(self._control)
-                self._events = Events(self.folder.path, self.snapshot.env_steps * FRAME_SKIP)
-                stack.callback(self._events.close)
+                self._loggers = [stack.enter_context(closing(Events(self.folder.path, self._frames())))]
+                if self.config.wandb_project is not None:
+                    self._loggers.append(stack.enter_context(WeightsAndBiases(self.config, self.folder.path)))
                 summary = self._finish(self._train())
             except Exception as error:
                 raise RunError(self._fail(error)) from error
@@ -113,6 +118,9 @@ class _Driver:
 
     def _seconds(self) -> float:
         return time.monotonic() - self._started
+
+    def _frames(self) -> int:
+        return self.snapshot.env_steps * self.config.env.frame_skip
 
     def _train(self) -> str:
         while (reason := self._stop_reason()) is None:
@@ -130,7 +138,7 @@ class _Driver:
             return "signal"
         if self._scorer.reached:
             return "score"
-        return self.config.stop.spent(self.snapshot.env_steps * FRAME_SKIP, self._seconds())
+        return self.config.stop.spent(self._frames(), self._seconds())
 
     def _finish(self, reason: str) -> Line:
         self.snapshot, self._halted = self._system.halt(), True
@@ -236,16 +244,14 @@ class _Driver:
         return line | {"eval_score": latest and latest.mean}
 
     def _log(self, status: str, score: Score | None = None, **ending: str) -> Line:
-        assert self._events is not None
         self._next_log = self._seconds() + self.config.log_seconds
         line = self._line()
         summary = self._show(status, line, logged=True, **ending)
         self.folder.append_metrics(line | ({"evaluation": score._asdict()} if score else {}))
-        self._events.add(
-            {name: value for name, value in line.items() if name != "eval_score"}, line["frames"]
-        )
-        if score:
-            self._events.add({"eval_score": score.mean}, score.frames)
+        for logger in self._loggers:
+            logger.add({name: value for name, value in line.items() if name != "eval_score"}, line["frames"])
+            if score:
+                logger.add({"eval_score": score.mean}, score.frames)
         self.folder.write_summary(summary)
         return summary
 

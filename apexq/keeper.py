@@ -15,7 +15,13 @@ from apexq_core.config import Config
 from apexq_core.messages import Weights
 
 # A saved replay is of no use once one of these has changed.
-CHUNK_KEYS = ("actors.chunk_length", "learner.n_step", "learner.gamma", "env.life_loss_terminal")
+CHUNK_KEYS = (
+    "actors.chunk_length",
+    "learner.n_step",
+    "learner.gamma",
+    "env.life_loss_terminal",
+    "env.clip_rewards",
+)
 
 Restore = Callable[[Chunks, dict[str, Any]], object]  # see ReplayServer.restore
 
@@ -76,7 +82,7 @@ class Keeper:
         self._saved, self._segments = None, []
         if (checkpoint := self._checkpoints.latest(set_aside=True)) is None:
             return
-        before = checkpoint.settings or self._settings
+        before = settings.of(settings.validate(checkpoint.settings or self._settings))
         changed = [key for key in CHUNK_KEYS if before[key] != self._settings[key]]
         if checkpoint.replay is None or changed:
             cause = f"was made with another {changed[0]}" if changed else "is not in the checkpoint"

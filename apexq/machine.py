@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+SHARE_VARIABLE = "APEXQ_RUNS_AT_ONCE"
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -24,13 +26,22 @@ class Machine:
     def device(self) -> str:
         return "cuda" if self.gpu_bytes else "cpu"
 
+    def part(self, runs: int) -> "Machine":
+        """What each of that many runs gets."""
+        cluster = self.cluster_cores and self.cluster_cores // runs
+        return Machine(max(1, self.cores // runs), self.memory_bytes // runs, self.gpu_bytes // runs, cluster)
+
+
+def share() -> int:
+    """The number of runs that divide this machine, and its cluster, among them. A sweep sets it."""
+    return int(os.environ.get(SHARE_VARIABLE, 1))
+
 
 def this_machine() -> Machine:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota, limit = cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
-    return Machine(
-        max(1, int(min(cores, quota))), int(min(psutil.virtual_memory().total, limit)), _gpu_bytes()
-    )
+    memory = int(min(psutil.virtual_memory().total, limit))
+    return Machine(max(1, int(min(cores, quota))), memory, _gpu_bytes()).part(share())
 
 
 def keep_freed_memory() -> None:

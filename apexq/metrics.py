@@ -5,13 +5,13 @@ from statistics import fmean
 
 from apexq.run_folder import Line
 from apexq.system import Snapshot, Totals
-from apexq_core.config import FRAME_SKIP
 
 WINDOW_SECONDS = 10  # rates are taken over about this long
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, frame_skip: int) -> None:
+        self._frame_skip = frame_skip
         self._window: deque[tuple[float, Snapshot]] = deque()
 
     def line(self, totals: Totals, now: Snapshot) -> Line:
@@ -30,7 +30,7 @@ class Meter:
         lags = [max(0, learner.updates - actor.update) for actor in now.actors if actor.update is not None]
         return {
             "seconds": round(seconds, 2),
-            "frames": now.env_steps * FRAME_SKIP,
+            "frames": now.env_steps * self._frame_skip,
             "env_steps": now.env_steps,
             "updates": learner.updates,
             "samples": samples,
@@ -43,7 +43,7 @@ class Meter:
             "dropped_priorities": replay.dropped_priorities,
             "evicted_early": replay.evicted_early,
             "replay_ratio": round(samples / past_warmup, 3) if past_warmup > 0 else None,
-            "frames_per_second": rate((now.env_steps - then.env_steps) * FRAME_SKIP),
+            "frames_per_second": rate((now.env_steps - then.env_steps) * self._frame_skip),
             "updates_per_second": rate(learner.updates - then.learner.updates),
             "actor_wait": min(1.0, rate(now.actor_wait_seconds - then.actor_wait_seconds)),
             "learner_wait": min(1.0, rate(now.learner_wait_seconds - then.learner_wait_seconds)),

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from apexq import reaper
-from apexq.machine import Machine
+from apexq.machine import Machine, share
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 
@@ -64,8 +64,8 @@ def actor_room(threads: int, learner_threads: int) -> int:
 
     here = ray.get_runtime_context().get_node_id()
     cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
-    cores[here] = max(0, cores.get(here, 0) - learner_threads - 1)
-    return sum(count // threads for count in cores.values())
+    cores[here] = max(0, cores.get(here, 0) - (learner_threads + 1) * share())
+    return sum(count // threads for count in cores.values()) // share()
 
 
 def _join(address: str) -> None:

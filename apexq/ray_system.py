@@ -15,6 +15,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from apexq.keeper import Keeper
+from apexq.machine import share
 from apexq.ray_hosts import ActorHost, EvaluatorHost, Job, LearnerHost, ReplayHost
 from apexq.ray_metrics import Gauges
 from apexq.ray_role import Failure, Role
@@ -243,12 +244,12 @@ class RaySystem:
             saved = state.version.update if state else 0
             self._notice(f"the learner goes back to its weights of update {saved:,}, from {updates:,}")
         # The learner's, the evaluator's and the actors' shares of one GPU add up to at most 1.
-        gpus = 0.4 * (self._config.learner.device == "cuda")
+        gpus = _gpus(0.4, self._config.learner.device)
         arguments = [self._job("learner"), state, updates]
         return self._connected(self._place("learner", LearnerHost, arguments, num_gpus=gpus))
 
     def _place_evaluator(self) -> Any:
-        gpus = 0.1 * (self._config.actors.device == "cuda")
+        gpus = _gpus(0.1, self._config.actors.device)
         host = self._place("evaluator", EvaluatorHost, [self._job("evaluator")], num_gpus=gpus)
         self._evaluation = self._request and host.evaluate.remote(*self._request)
         return host
@@ -256,7 +257,7 @@ class RaySystem:
     def _place_actor(self, index: int) -> Any:
         name, actors = f"actor-{index}", self._config.actors
         # A small share, so that there is room to scale up.
-        gpus = math.floor(5000 / max(actors.count, 32)) / 10_000 * (actors.device == "cuda")
+        gpus = _gpus(0.5 / max(actors.count, 32), actors.device)
         needs = {"num_cpus": actors.threads, "num_gpus": gpus, "scheduling_strategy": "DEFAULT"}
         return self._connected(self._place(name, ActorHost, [self._job(name), index], **needs))
 
@@ -280,6 +281,11 @@ class RaySystem:
         options = {"num_cpus": 0, "max_concurrency": 8, "scheduling_strategy": self._here} | options
         options |= {"name": name if number == 1 else f"{name}.{number}", "namespace": self._namespace}
         return ray.remote(host).options(**options).remote(*arguments)
+
+
+def _gpus(part: float, device: str) -> float:
+    """Ray counts in ten-thousandths."""
+    return math.floor(10_000 * part / share()) / 10_000 if device == "cuda" else 0
 
 
 def _down() -> Any:

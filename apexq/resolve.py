@@ -8,7 +8,7 @@ from apexq import sizing
 from apexq.games import did_you_mean
 from apexq.machine import Machine
 from apexq.settings import Settings, from_file, validate
-from apexq_core.config import Config
+from apexq_core.config import OWN_ENVIRONMENT, Config
 from apexq_core.errors import InputError
 
 _FOLDER = Path(__file__).with_name("presets")
@@ -25,19 +25,25 @@ def resolve(preset: str, layers: Sequence[Settings], machine: Machine) -> Resolv
     chosen = {key: value for layer in layers for key, value in layer.items()}
     device = chosen.get("learner.device", "auto")
     on_gpu = (machine.device if device == "auto" else device) == "cuda"
-    return sized(preset_settings(preset, "cuda" if on_gpu else "cpu") | chosen, machine)
+    own = OWN_ENVIRONMENT.search(chosen.get("env.id", ""))
+    base = preset_settings(preset, "gym" if own else "cuda" if on_gpu else "cpu")
+    if chosen.get("network.encoder"):  # a user's layers take plain input, and may not suit a captured graph
+        base |= {"network.input_scale": 1, "network.still_scale": 1, "learner.cuda_graph": False}
+        base |= {"actors.device": "cpu"}
+    return sized(base | chosen, machine)
 
 
-def preset_settings(preset: str, device: str) -> Settings:
-    """A preset's differences from the defaults, for a learner on `device`."""
+def preset_settings(preset: str, variant: str) -> Settings:
+    """A preset's differences from the defaults, for Atari on a "cpu" or on "cuda", or for "gym"."""
     if preset not in PRESETS:
         hint = did_you_mean(preset, PRESETS) or f"; choose from {', '.join(PRESETS)}"
         raise InputError(f"unknown preset {preset!r}{hint}")
     # The capacity changes what is learned, so only a preset that says so fits it to the machine.
     settings: Settings = {key: "auto" for key in sizing.RULES if key != "replay.capacity"}
     settings |= from_file(_FOLDER / f"{preset}.yaml")
-    overlay = _FOLDER / f"{preset}.{device}.yaml"
-    return settings | from_file(overlay) if overlay.exists() else settings
+    for overlay in (_FOLDER / f"all.{variant}.yaml", _FOLDER / f"{preset}.{variant}.yaml"):
+        settings |= from_file(overlay) if overlay.exists() else {}
+    return settings
 
 
 def sized(settings: Settings, machine: Machine) -> Resolved:

@@ -52,7 +52,7 @@ def resumed_settings(
     """The saved settings with the user's changes. What was `auto` is sized anew, and if the run still
     does not fit this machine, so is all that could have been."""
     saved, auto = folder.settings(), folder.auto()
-    before = trained_with or settings.of(settings.validate(saved))
+    before = settings.of(settings.validate(trained_with or saved))
     # A value that differs from the one that was sized has been set by hand.
     again = [key for key in PORTABLE if saved.get(key) == auto.get(key) and (key in auto or key not in saved)]
     try:
@@ -65,9 +65,9 @@ def resumed_settings(
     return resolved
 
 
-def already_stopped(config: Config, past: Past, summary: Line) -> str | None:
-    """The key of `stop` that a finished run still meets, if its last checkpoint is there."""
-    if summary.get("status") != "finished" or not past.includes(summary):
+def already_stopped(config: Config, past: Past | None, summary: Line) -> str | None:
+    """The key of `stop` that a finished run still meets, unless `past` lacks its last checkpoint."""
+    if summary.get("status") != "finished" or (past is not None and not past.includes(summary)):
         return None
     goal = config.stop.score
     if summary["stopped_by"] == "score" and goal is not None and summary["eval_score"] >= goal:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from apexq_core.errors import InputError
 
+ROLES = ("actors", "learner", "replay_server")
+
 
 def claim_role_packages() -> None:
     """Import the role packages from beside apexq, whatever comes first on `sys.path`.
@@ -15,7 +17,7 @@ def claim_role_packages() -> None:
     home = Path(__file__).parents[1]
     sys.path.insert(0, str(home))
     try:
-        for name in ("actors", "learner", "replay_server"):
+        for name in ROLES:
             module = importlib.import_module(name)
             origin = getattr(module, "__file__", None)
             if origin is None or Path(origin).parent.resolve() != (home / name).resolve():

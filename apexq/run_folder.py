@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -62,7 +63,7 @@ class RunFolder:
         """With a new name, made of the game and the time."""
         if os.path.lexists(parent) and not parent.is_dir():
             raise InputError(f"{parent} is not a folder; choose a run folder with --out")
-        name = f"{config.env.id}-{time.strftime('%Y%m%d-%H%M%S')}"
+        name = re.sub(r"[^\w.-]", "-", config.env.id) + time.strftime("-%Y%m%d-%H%M%S")
         number = 1
         while True:
             with suppress(FolderTaken):
@@ -139,6 +140,13 @@ class RunFolder:
     def metrics(self) -> list[Line]:
         return [line for _, line in self._metric_lines() if line is not None]
 
+    def thinned_metrics(self, count: int) -> list[Line]:
+        """Every line with an evaluation, and about `count` of the others. The rest are not parsed."""
+        texts = self._metric_texts()
+        step, last = max(1, len(texts) // count), len(texts) - 1
+        kept = (text for at, text in enumerate(texts) if (last - at) % step == 0 or b'"evaluation"' in text)
+        return list(filter(None, map(_parse, kept)))
+
     def append_metrics(self, line: Line) -> None:
         with naming(self._metrics), self._metrics.open("ab") as file:
             file.write(json.dumps(line).encode() + b"\n")
@@ -162,8 +170,10 @@ class RunFolder:
         write_atomically(self._summary, (json.dumps(summary, indent=2) + "\n").encode())
 
     def _metric_lines(self) -> list[tuple[bytes, Line | None]]:
-        texts = self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
-        return [(text, _parse(text)) for text in texts]
+        return [(text, _parse(text)) for text in self._metric_texts()]
+
+    def _metric_texts(self) -> list[bytes]:
+        return self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
 
 
 def _parse(text: bytes) -> Line | None:

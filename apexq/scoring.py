@@ -7,7 +7,7 @@ from statistics import fmean
 from apexq.checkpoints import Checkpoints
 from apexq.resuming import Past
 from apexq.system import RoleDown, Score, Snapshot, System
-from apexq_core.config import FRAME_SKIP, Config
+from apexq_core.config import Config
 from apexq_core.messages import Weights
 
 
@@ -48,7 +48,9 @@ class Scorer:
     def start(self, snapshot: Snapshot) -> bool:
         """Evaluate the current weights, in place of any under way. False if the learner is down."""
         try:
-            self._trial = _Trial(self._system.policy(), snapshot.env_steps * FRAME_SKIP, self._clock())
+            self._trial = _Trial(
+                self._system.policy(), snapshot.env_steps * self._config.env.frame_skip, self._clock()
+            )
         except RoleDown:
             return False
         self._system.evaluate(self._trial.policy, self._config.eval.episodes)

@@ -31,7 +31,7 @@ SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 
 def from_file(path: Path) -> Settings:
     try:
-        document = _parse_yaml(path.read_bytes())
+        document = parse_yaml(path.read_bytes())
         if not isinstance(document, Mapping | None):
             raise InputError("expected lines of `key: value`")
         return from_mapping(document or {})
@@ -50,7 +50,7 @@ def from_arguments(arguments: Iterable[str]) -> Settings:
         if not text.strip():
             raise InputError(f"expected KEY=VALUE, not {argument!r}")
         try:
-            pairs.append((key.strip(), None if text.lower() == "none" else _parse_yaml(text)))
+            pairs.append((key.strip(), None if text.lower() == "none" else parse_yaml(text)))
         except InputError as error:
             raise InputError(f"{argument}: {error}") from None
     return _layer(pairs)
@@ -90,7 +90,7 @@ def to_yaml(config: Config) -> str:
     return text.getvalue()
 
 
-def _parse_yaml(source: str | bytes) -> Any:
+def parse_yaml(source: str | bytes) -> Any:
     """YAML 1.2, in which 1e-4 is a number and a duplicate key is an error."""
     try:
         return YAML(typ="safe", pure=True).load(source)

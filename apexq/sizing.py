@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 
 from apexq.machine import Machine
+from apexq.tasks import frame_size
 from apexq_core.chunk import Layout
 from apexq_core.config import Config
 from apexq_core.errors import InputError
-from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK
 
-FRAME_BYTES = ATARI_FRAME_SHAPE[0] * ATARI_FRAME_SHAPE[1]
-COMPRESSED_FRAME_BYTES = 300  # a game that compresses badly
+COMPRESSED_SHARE = 300 / 84**2  # of a frame's bytes, for a game that compresses badly
 ROW_BYTES = 60  # a transition's row and priority, and their copies while a checkpoint is taken
 PROCESS_BYTES = 450e6  # Python with torch and numba
 RAY_BYTES = 700e6
@@ -18,10 +18,18 @@ GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
 MIRROR_SHARE = 0.4  # of the learner's memory, at most, goes to decoded frames
 SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
+ATARI_ONLY: dict[str, float] = {
+    "env.sticky_actions": 0,
+    "env.max_noops": 0,
+    "env.life_loss_terminal": False,
+    "network.input_scale": 1,
+    "network.still_scale": 1,
+}
 
 
 def _learner_threads(config: Config, machine: Machine) -> int:
-    return 1 if config.learner.device == "cuda" else min(max(1, machine.cores * 2 // 3), 8)
+    small = config.learner.device == "cuda" or frame_size(config.env.id).nbytes < 1000
+    return 1 if small else min(max(1, machine.cores * 2 // 3), 8)
 
 
 def _actor_device(config: Config, machine: Machine) -> str:
@@ -54,7 +62,11 @@ def _actor_threads(config: Config, machine: Machine) -> int:
 
 def _capacity(config: Config, machine: Machine) -> int:
     wanted = 1_000_000 if config.learner.device == "cuda" else 300_000
-    fits = int(MIRROR_SHARE * _learner_bytes(config, machine) / (1.25 * FRAME_BYTES)) // 1000 * 1000
+    fits = (
+        int(MIRROR_SHARE * _learner_bytes(config, machine) / (1.25 * frame_size(config.env.id).nbytes))
+        // 1000
+        * 1000
+    )
     return max(config.replay.warmup, min(wanted, fits))
 
 
@@ -74,7 +86,9 @@ def _chunk_length(config: Config, machine: Machine) -> int:
 
 
 def _decode(config: Config, machine: Machine) -> str:
-    fits = _stored_frames(config) * FRAME_BYTES <= MIRROR_SHARE * _learner_bytes(config, machine)
+    fits = _stored_frames(config) * frame_size(config.env.id).nbytes <= MIRROR_SHARE * _learner_bytes(
+        config, machine
+    )
     return "arrival" if fits else "sampling"
 
 
@@ -85,7 +99,7 @@ def _prefetch_samples(config: Config, machine: Machine) -> int:
 def _max_bytes(config: Config, machine: Machine) -> int:
     host, _ = _memory_needs(config, config.actors.count if machine.cluster_cores is None else 0)
     spare = max(0.0, machine.memory_bytes - sum(host.values()))
-    usual = _stored_frames(config) * COMPRESSED_FRAME_BYTES
+    usual = _stored_frames(config) * _compressed_bytes(config)
     return math.ceil((usual + SPARE_SHARE * spare / _copies(config)) / 1e6) * 10**6
 
 
@@ -124,6 +138,15 @@ def check_consistent(config: Config) -> None:
         raise InputError(
             f"actors.epsilon_final={actors.epsilon_final} is above actors.epsilon={actors.epsilon}"
         )
+    neutral: dict[str, float] = (
+        {"network.input_scale": 1, "network.still_scale": 1} if config.network.encoder else {}
+    )
+    if not config.env.atari:
+        neutral = ATARI_ONLY
+    for key, plain in neutral.items():
+        if attrgetter(key)(config) != plain:
+            whose = "the built-in network" if config.env.atari else "Atari games"
+            raise InputError(f"{key} applies to {whose} only; leave it at {str(plain).lower()}")
     if config.stop.score is not None and not config.eval.time_share:
         raise InputError("stop.score needs evaluations during training, but eval.time_share=0")
     if config.dashboard and config.runtime == "serial":
@@ -161,8 +184,8 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     """Rough bytes on the host and on the GPU, by the setting that would lower them."""
     learner, network = config.learner, config.network
     stored = _stored_frames(config)
-    chunk_bytes = Layout.of(config, ATARI_STACK).frames * FRAME_BYTES
-    compressed = min(stored * COMPRESSED_FRAME_BYTES, config.replay.max_bytes or math.inf)
+    chunk_bytes = Layout.of(config, frame_size(config.env.id).stack).frames * frame_size(config.env.id).nbytes
+    compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
     host: dict[str, float] = {
         "replay.capacity": compressed * _copies(config) + config.replay.capacity * ROW_BYTES,
         "actors.envs": actor_count * config.actors.envs * (GAME_BYTES + chunk_bytes),
@@ -177,14 +200,25 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     parameters = 16 * first * second + 9 * second * third + 98 * third * network.hidden
     device["the network (network.channels, network.hidden)"] = 32 * parameters
     if learner.decode == "arrival":
-        device["replay.capacity, with learner.decode=arrival"] = stored * FRAME_BYTES
+        device["replay.capacity, with learner.decode=arrival"] = stored * frame_size(config.env.id).nbytes
     else:
-        host["learner.prefetch_samples"] = 3 * learner.prefetch_samples * 2 * ATARI_STACK * FRAME_BYTES
+        host["learner.prefetch_samples"] = (
+            3
+            * learner.prefetch_samples
+            * 2
+            * frame_size(config.env.id).stack
+            * frame_size(config.env.id).nbytes
+        )
     return host, gpu
 
 
+def _compressed_bytes(config: Config) -> float:
+    nbytes = frame_size(config.env.id).nbytes
+    return max(min(nbytes + 8, 300), COMPRESSED_SHARE * nbytes)
+
+
 def _stored_frames(config: Config) -> int:
-    return config.chunk_slots * Layout.of(config, ATARI_STACK).frames
+    return config.chunk_slots * Layout.of(config, frame_size(config.env.id).stack).frames
 
 
 def _learner_bytes(config: Config, machine: Machine) -> int:

@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-FRAME_SKIP = 4  # emulator frames in one env step
+FRAME_SKIP = 4  # emulator frames in one env step of Atari
+OWN_ENVIRONMENT = re.compile(r":|-v\d+$")  # no ROM's name looks like this
 
 
 def _not_bool(value: object) -> object:
@@ -45,7 +46,7 @@ class Section(BaseModel):
 
 
 class EnvConfig(Section):
-    id: str = Field(default="pong", description="The game")
+    id: str = Field(default="pong", description="An Atari game, a Gymnasium id or module:factory")
     sticky_actions: Annotated[Fraction, Field(lt=1)] = Field(
         default=0.0, description="Chance that the emulator repeats the last action, each frame"
     )
@@ -56,16 +57,31 @@ class EnvConfig(Section):
     life_loss_terminal: bool = Field(
         default=False, description="Returns stop at a lost life; the game goes on"
     )
+    clip_rewards: bool = Field(default=True, description="Learn from rewards clipped to [-1, 1]")
+
+    @property
+    def atari(self) -> bool:
+        return not OWN_ENVIRONMENT.search(self.id)
+
+    @property
+    def frame_skip(self) -> int:
+        """Frames in one env step."""
+        return FRAME_SKIP if self.atari else 1
 
 
 class NetworkConfig(Section):
+    encoder: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = Field(
+        default=None, description="module:factory of your own layers, in place of those before the hidden one"
+    )
     channels: tuple[Count, Count, Count] = Field(
         default=(32, 64, 64), description="Width of the three convolutions"
     )
     hidden: Count = Field(default=512, description="Units in the hidden layer of each stream")
     dueling: bool = Field(default=True, description="Separate value and advantage streams")
     layer_norm: bool = Field(default=False, description="Normalise the hidden layer")
-    centre_input: bool = Field(default=False, description="Subtract the mean warm-up frame from every input")
+    centre_input: bool = Field(
+        default=False, description="Subtract the warm-up's mean input; vectors are also scaled"
+    )
     input_scale: Positive = Field(default=1.0, description="Pixels are multiplied by this over 255")
     still_scale: Fraction = Field(
         default=1.0, description="Further factor on a stack's mean frame; below 1, motion stands out"
@@ -193,6 +209,9 @@ class Config(Section):
         default=None,
         repr=False,
         description="Also serve `status` and `scale` here; its password is never saved",
+    )
+    wandb_project: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None, description="Also log to this Weights & Biases project"
     )
     log_seconds: Positive = Field(default=5.0, description="Time between lines of metrics")
     env: EnvConfig = EnvConfig()

@@ -38,6 +38,7 @@ class Request:
     cursor: int  # the first chunk that the mirror lacks
     updates: int  # sets β
     priorities: list[Priorities]
+    frame_bytes: int = 84 * 84  # decoded; sets the size of a page
 
 
 @dataclass(frozen=True)

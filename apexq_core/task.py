@@ -1,9 +1,28 @@
 """What apexq needs from an environment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+
+
+class Observation(NamedTuple):
+    """What a Gymnasium environment shows. It is stored as a frame of one row: the bytes of its values."""
+
+    kind: Literal["image", "vector", "discrete"]
+    shape: tuple[int, ...]
+    dtype: Literal["uint8", "float32", "int64"]
+    classes: range = range(0)  # of a discrete one
+
+    @property
+    def frame_shape(self) -> tuple[int, int]:
+        return 1, int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+    def frames(self, observations: Any) -> np.ndarray:
+        """[N, *shape] -> uint8 [N, 1, bytes]."""
+        values = np.ascontiguousarray(observations, self.dtype)
+        return values.reshape(len(values), 1, -1).view(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -13,6 +32,9 @@ class Spec:
     frame_shape: tuple[int, int]
     stack: int
     actions: int
+    observation: Observation | None = None  # None if frames are grey pictures, as Atari's are
+    action_names: tuple[str, ...] = ()
+    encoder: Callable[[tuple[int, ...]], Any] | None = None  # the user's own; see network.encoder
 
 
 ATARI_FRAME_SHAPE = (84, 84)
@@ -39,6 +61,13 @@ class Games(Protocol):
     def recv(self) -> Outcome: ...
 
 
+class FilmedGame(Games, Protocol):
+    steps_per_second: float
+
+    def picture(self) -> np.ndarray:
+        """The screen now, as RGB [H, W, 3]."""
+
+
 class Task(Protocol):
     """A picklable recipe for games."""
 
@@ -46,3 +75,6 @@ class Task(Protocol):
     def spec(self) -> Spec: ...
 
     def make(self, count: int, threads: int, max_episode_frames: int) -> Games: ...
+
+    def film(self, max_episode_frames: int) -> FilmedGame:
+        """One game that plays exactly as those of `make` do."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from apexq_core.config import Config
-from apexq_core.network import QNetwork
+from apexq_core.network import Network
 from apexq_core.td import bootstrap_value, weighted_huber
 from learner.optimizers import OPTIMIZERS
 
@@ -17,11 +17,11 @@ class DQN:
     Fill `index` and `columns` as `feed.Work` describes them, call `update`, and read `out`.
     """
 
-    def __init__(self, config: Config, online: QNetwork, frames: Tensor, stack: int) -> None:
+    def __init__(self, config: Config, online: Network, frames: Tensor, stack: int) -> None:
         self._config, self._frames = config.learner, frames
         self.online = online
         self.target = copy.deepcopy(online).freeze()
-        self._parameters: list[Tensor] = list(online.parameters())
+        self._parameters: list[Tensor] = [each for each in online.parameters() if each.requires_grad]
         self.optimizer = OPTIMIZERS[config.learner.optimizer](
             self._parameters, config.learner.lr, config.learner.optimizer_eps
         )

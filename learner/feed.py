@@ -5,6 +5,7 @@ decoded on arrival, that buffer mirrors the replay, slot for slot. When they are
 the mirror is kept here, compressed, and the buffer holds just the frames of one reply's batches.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +48,7 @@ class Feed:
         self._oldest = self._cursor = 0
 
     def request(self, updates: int, priorities: list[Priorities]) -> Request:
-        return Request(self._epoch, self._cursor, updates, priorities)
+        return Request(self._epoch, self._cursor, updates, priorities, math.prod(self._spec.frame_shape))
 
     def prepare(self, reply: Reply) -> Work:
         self._forget(reply.oldest if reply.epoch == self._epoch else self._cursor)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from apexq_core.config import Config
 from apexq_core.device import captured, compute_dtype, fence, host_buffer
+from apexq_core.encoders import make_network
 from apexq_core.errors import RunError
 from apexq_core.messages import Arrays, Batches, LearnerStats, Priorities, Version, Weights
-from apexq_core.network import QNetwork, to_array
+from apexq_core.network import Network, to_array
 from apexq_core.seeds import Stream, generator
 from apexq_core.task import Spec
 from learner.dqn import DQN
@@ -39,7 +40,7 @@ class Learner:
         device = self._device = config.learner.device
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(generator(config.seed, Stream.LEARNER).integers(2**63)))
-            online = QNetwork(config.network, spec, compute_dtype(device, config.learner.precision))
+            online = make_network(config.network, spec, compute_dtype(device, config.learner.precision))
         self._frames = torch.empty(
             buffer_frames(config, spec), *spec.frame_shape, dtype=torch.uint8, device=device
         )
@@ -140,7 +141,7 @@ class Learner:
             for role, network in self._networks.items()
             for name, tensor in network.state_dict().items()
         }
-        names = [name for name, _ in self._rule.online.named_parameters()]
+        names = [name for name, each in self._rule.online.named_parameters() if each.requires_grad]
         for kind, state in self._rule.optimizer.state.items():
             tensors |= {f"optimizer.{name}.{kind}": each for name, each in zip(names, state, strict=True)}
         return tensors
@@ -171,7 +172,7 @@ class Learner:
             loss, mean_q, grad_norm = out[:, -3:].mean(axis=0).tolist()
             self._stats = LearnerStats(self.updates, loss, mean_q, grad_norm, float(age.mean()))
 
-    def _export(self, network: QNetwork, version: Version) -> Weights:
+    def _export(self, network: Network, version: Version) -> Weights:
         self._settle()
         return Weights(version, _finite(network.arrays(), self.updates))
 

@@ -13,7 +13,7 @@ from apexq_core.seeds import Stream, generator
 from replay_server.pacer import Pacer
 from replay_server.store import Store
 
-PAGE_FRAMES = 32_768  # about the most that one reply makes the learner decode: 230 MB of Atari
+DECODED_PAGE_BYTES = 32_768 * 84 * 84  # about the most that one reply makes the learner decode
 
 
 class ReplayServer:
@@ -27,7 +27,6 @@ class ReplayServer:
         self.inserted, self._past_warmup = past.inserted, past.past_warmup
         self._dropped, self._evicted_early = past.dropped_priorities, past.evicted_early
         self._rng = generator(config.seed, Stream.REPLAY, incarnation=incarnation)
-        self._page = max(1, PAGE_FRAMES // (length + config.learner.n_step))
         self._epoch = secrets.randbits(63)
         # Room for the learner to go on while actors fill their next chunks, and the other way round.
         slack = max(config.learner.prefetch_samples, (replay.ratio or 0) * config.actors.envs * length / 4)
@@ -42,7 +41,7 @@ class ReplayServer:
 
     def has_work(self, request: Request) -> bool:
         """Whether an exchange would return batches, or a full page of chunks."""
-        return self.pacer.may_sample() or self._store.head - self._first(request) >= self._page
+        return self.pacer.may_sample() or self._store.head - self._first(request) >= self._page(request)
 
     def exchange(self, request: Request) -> Reply:
         """Apply priorities; return the chunks since the cursor and, once those are all there, batches."""
@@ -52,7 +51,7 @@ class ReplayServer:
             elif self._config.replay.prioritized:
                 self._dropped += self._store.reprioritize(update.ids, update.td_error)
         first = self._first(request)
-        blocks = self._store.blocks(first, min(self._store.head, first + self._page))
+        blocks = self._store.blocks(first, min(self._store.head, first + self._page(request)))
         batches = self._sample(request.updates) if first + len(blocks) == self._store.head else None
         return Reply(self._epoch, first, blocks, batches, self._store.oldest)
 
@@ -82,6 +81,10 @@ class ReplayServer:
         restored = self.pacer.inserted + int(np.count_nonzero(chunks.rows["span"]))
         self.pacer.inserted = min(restored, self.pacer.warmup)
         self._rng.bit_generator.state = random_state
+
+    def _page(self, request: Request) -> int:
+        frames = self._config.actors.chunk_length + self._config.learner.n_step
+        return max(1, DECODED_PAGE_BYTES // (frames * request.frame_bytes))
 
     def _first(self, request: Request) -> int:
         return max(self._store.oldest, request.cursor if request.epoch == self._epoch else 0)

@@ -1,0 +1,3 @@
+# On top of all.gym.yaml.
+learner:
+  lr: 5e-4
