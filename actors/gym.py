@@ -18,26 +18,27 @@ MAX_CLASSES = 100_000  # each is an input of the network
 
 def spec_of(env: gymnasium.Env, encoder: Callable[..., Any] | None = None) -> Spec:
     """Raises InputError for spaces that apexq cannot learn."""
-    actions, seen = env.action_space, _observation(env.observation_space)
-    if not isinstance(actions, spaces.Discrete) or actions.n > MAX_ACTIONS:
+    actions: Any = env.action_space
+    seen = _observation(env.observation_space)
+    if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:
         raise InputError(
-            f"its actions are {_short(actions)}; Q-learning needs Discrete, of at most {MAX_ACTIONS:,}"
+            f"its actions are {_short(actions)}; apexq takes a Discrete of up to {MAX_ACTIONS:,}"
         )
-    names: Any = range(actions.start, actions.start + actions.n)
     if actions.start != 0:
         raise InputError(f"its actions are {actions}; number them from 0")
-    if len(meanings := getattr(env.unwrapped, "get_action_meanings", list)()) == actions.n:
-        names = meanings
-    return Spec(seen.frame_shape, 1, int(actions.n), seen, tuple(map(str, names)), encoder)
+    count = int(actions.n)
+    meanings: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
+    names = tuple(map(str, meanings if len(meanings) == count else range(count)))
+    return Spec(seen.frame_shape, 1, count, seen, names, encoder)
 
 
 def _observation(space: spaces.Space) -> Observation:
-    if isinstance(space, spaces.Discrete) and space.n <= MAX_CLASSES:
-        return Observation("discrete", (), "int64", range(space.start, space.start + space.n))
+    if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CLASSES:
+        return Observation("discrete", (), "int64", range(int(space.start), int(space.start) + int(space.n)))
     if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) > 3:
         raise InputError(
-            f"its observations are {_short(space)}; apexq takes a Box of up to three dimensions, or a Discrete "
-            f"of up to {MAX_CLASSES:,}. gymnasium.wrappers.FlattenObservation may help"
+            f"its observations are {_short(space)}; apexq takes a Box of up to three dimensions, or a "
+            f"Discrete of up to {MAX_CLASSES:,}. gymnasium.wrappers.FlattenObservation may help"
         )
     pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
     if len(space.shape) == 3 or (len(space.shape) == 2 and pixels):
@@ -51,7 +52,9 @@ def _short(space: spaces.Space) -> str:
 
 class GymGames:
     def __init__(self, envs: list[gymnasium.Env], seen: Observation, max_episode_frames: int) -> None:
-        self._envs = [gymnasium.wrappers.TimeLimit(env, max_episode_frames) for env in envs]
+        self._envs: list[gymnasium.Env] = [
+            gymnasium.wrappers.TimeLimit(env, max_episode_frames) for env in envs
+        ]
         self._seen, self.steps_per_second = seen, envs[0].metadata.get("render_fps") or 30
 
     def reset(self, seeds: np.ndarray) -> Outcome:

@@ -53,7 +53,7 @@ class Agent:
         folder, machine = RunFolder(Path(run).expanduser()), this_machine()
         saved = folder.settings()
         config = settings.validate(saved)
-        device = machine.device if config.env.atari and not config.network.encoder else "cpu"
+        device = "cpu" if config.own_code else machine.device
         defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
         config = settings.validate(saved | defaults | changes)
         sizing.check_consistent(config)

@@ -73,18 +73,20 @@ def resume(
 
     The `stop` settings count from the start of the run. One that has met them is left as it is.
     """
-    from apexq import driver, resuming, settings
+    from apexq import board, driver, resuming, settings
     from apexq.run_folder import RunFolder
 
     changes, folder = settings.from_mapping(overrides or {}), RunFolder(Path(run).expanduser())
     saved = folder.settings()
     with closing(folder), ExitStack() as stack:
         folder.lock()
+        board.FolderBoard(folder).clear()
         checkpoint = folder.checkpoints.latest(set_aside=True)
         fit = partial(resuming.resumed_settings, folder, checkpoint.settings if checkpoint else None, changes)
         past = resuming.Past.read(folder, checkpoint)
-        del checkpoint
         resolved, machine, task = stack.enter_context(_prepared(fit, address))
+        resuming.check_own_code(resolved.config, task, checkpoint)
+        del checkpoint
         if reason := resuming.already_stopped(resolved.config, past, folder.summary()):
             text = f"{folder.path} has reached stop.{reason}; to go on, raise that or set it to null"
             if changes:

@@ -59,6 +59,11 @@ class FolderBoard:
         else:
             self._status.unlink(missing_ok=True)
 
+    def clear(self) -> None:
+        """Of what a process that was killed has left."""
+        for path in (self._status, self._request):
+            path.unlink(missing_ok=True)
+
     def read(self) -> Line:
         folder, live = self._folder, self._folder.in_use()
         if live and (status := read_object(self._status)):

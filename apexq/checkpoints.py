@@ -1,4 +1,4 @@
-"""The files under `checkpoints/`. docs/reliability.md gives the format."""
+"""The files under `checkpoints/`. docs/architecture.md gives the format."""
 
 import secrets
 import threading
@@ -16,7 +16,7 @@ from apexq.system import Score, Totals
 from apexq.tensor_files import Damaged
 from apexq_core.chunk import ROW, Blocks
 from apexq_core.errors import InputError
-from apexq_core.messages import Cut, Page, Version, Weights
+from apexq_core.messages import Arrays, Cut, Page, Version, Weights
 
 Choice = Literal["best", "latest"]
 
@@ -45,6 +45,11 @@ class Checkpoint:
     totals: Totals | None = None
     settings: Settings | None = None
     replay: SavedReplay | None = None
+
+    def network(self, name: str) -> Arrays:
+        """Empty if it has none of that name."""
+        arrays, prefix = self.learner.arrays, f"{name}."
+        return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
 
 
 class Checkpoints:
@@ -113,7 +118,6 @@ class Checkpoints:
             "ends": page.blocks.ends,
             "rows": page.rows.view(np.uint8),
         }
-        self._segments.mkdir(exist_ok=True)
         tensor_files.save(self._segment_path(segment), arrays, {})
         return segment
 
@@ -148,14 +152,8 @@ class Checkpoints:
             return "best", best[0]
         if (checkpoint := self.latest()) is None:
             raise InputError(f"{self.path.parent} has no checkpoint yet")
-        state = checkpoint.learner
-        prefix = "average." if any(name.startswith("average.") for name in state.arrays) else "online."
-        arrays = {
-            name.removeprefix(prefix): array
-            for name, array in state.arrays.items()
-            if name.startswith(prefix)
-        }
-        return "latest", Weights(state.version, arrays)
+        arrays = checkpoint.network("average") or checkpoint.network("online")
+        return "latest", Weights(checkpoint.learner.version, arrays)
 
     def _segment_path(self, segment: Segment) -> Path:
         return self._segments / f"{segment.name}.safetensors"

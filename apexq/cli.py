@@ -39,7 +39,8 @@ def cli() -> None:
 def train(game: str, words: Sequence[str], **options: Any) -> None:
     """Train an agent on GAME. `apexq config` lists the keys."""
     if "=" in game:
-        raise InputError(f"name the game before {game}, as in: apexq train pong {game}")
+        key = game.partition("=")[0]  # its value may be a password
+        raise InputError(f"name the game before {key}, as in: apexq train pong {key}=...")
     api.train(game, _overrides(words), **options)
 
 

@@ -38,7 +38,6 @@ class Control:
             self._on_cluster and config.actors.device == "cpu" and "actors.count" in self._folder.auto()
         )
         boards: list[board.Board] = [board.FolderBoard(self._folder)]
-        boards[0].take_request()  # one that an earlier process left
         if url := board.redis_url(config.redis_url):
             boards.append(board.RedisBoard(url, self.run_id))
         self._threads = [threading.Thread(target=self._serve, args=[each], daemon=True) for each in boards]

@@ -19,7 +19,7 @@ from apexq.run_folder import Line, RunFolder
 from apexq.scoring import Scorer
 from apexq.system import RoleDown, Score, System, Totals
 from apexq.tasks import send_own_code_along
-from apexq.tensor_files import FORMAT
+from apexq.tensor_files import FORMAT, WriteFailed
 from apexq.wandb_log import WeightsAndBiases
 from apexq.watchdog import Watchdog
 from apexq_core.config import Config
@@ -72,7 +72,7 @@ def _system(driver: "_Driver", task: Task, machine: Machine) -> Iterator[System]
         from apexq.ray_system import RaySystem, check_cluster
 
         check_cluster(config)
-        if not config.env.atari or config.network.encoder:
+        if config.own_code:
             send_own_code_along(task)
         system = RaySystem(config, task, environ, driver.snapshot, driver.keeper, driver.folder.notice)
         with closing(system):
@@ -160,7 +160,7 @@ class _Driver:
 
     def _fail(self, error: Exception) -> str:
         """Record the failure, and return its cause."""
-        if isinstance(error, OSError) and error.filename:
+        if isinstance(error, WriteFailed):
             cause = f"cannot write {error.filename}: {error.strerror}"
             if saved := self.folder.checkpoints.files():
                 cause += f". {saved[-1].name} is intact, and `apexq resume` goes on from it"

@@ -17,7 +17,8 @@ class Events:
 
         self._event = Event
         self._path = folder / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
-        self._writer = RecordWriter(self._path.open("ab", buffering=0))
+        with naming(self._path):
+            self._writer = RecordWriter(self._path.open("ab", buffering=0))
         self._write(file_version="brain.Event:2")
         self._write(step=frames + 1, session_log={"status": SessionLog.START})
 

@@ -91,7 +91,13 @@ class _Panel:
                 (left + 128, top + 3, left + 129 + length, top + 14), BAR if colour == TEXT else CHOSEN
             )
             self._write(picture, [self._names[action][:14]], left + 10, top, colour)
-            self._write(picture, [*f"{q[action]:#.3g}".rstrip(".")], right - 44, top, colour)
+            self._write(
+                picture,
+                [*format(q[action], ".3f" if abs(q[action]) < 100 else ".4g")],
+                right - 44,
+                top,
+                colour,
+            )
 
     def _write(self, picture: Image.Image, pieces: list[str], x: int, y: int, colour: str) -> None:
         """Each piece is rendered once: text would take longer than all the rest of a frame."""

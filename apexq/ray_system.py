@@ -28,6 +28,7 @@ from apexq_core.task import Task
 TICK_SECONDS = 0.4
 ANSWER_SECONDS = 0.1  # a status that takes longer is read in the next tick
 ASKS_PER_SECOND = 300  # with many actors, ticks lengthen
+UNSAVED_LEARNERS = 10  # when more are lost with no checkpoint between, their updates no longer count as work
 LEARNER_PATIENCE = 4  # one large update on a CPU takes seconds
 
 
@@ -59,7 +60,7 @@ class RaySystem:
         self._restoring: Future[None] | None = None
         self._request: tuple[int, Weights, int] | None = None  # the evaluation under way
         self._evaluation: Any = None
-        self._evaluations = 0
+        self._evaluations = self._unsaved_learners = 0
         self._halted = False
         self._gauges = Gauges()
         self._checked = time.monotonic()
@@ -118,12 +119,11 @@ class RaySystem:
         return Weights(weights.version, {name: array.copy() for name, array in weights.arrays.items()})
 
     def sources(self) -> Sources:
-        down, learner, host = self._now.down, self.learner, self.learner.host
-        read = learner.caller("state")
+        down, read = self._now.down, self.learner.caller("state")
 
         def state() -> Weights:
             weights = read()
-            learner.worked |= learner.host is host  # a learner's work counts once it is saved
+            self._unsaved_learners = 0
             return weights
 
         return Sources(
@@ -150,7 +150,8 @@ class RaySystem:
         evaluation, self._evaluation = self._evaluation, None
         with suppress(RoleDown):
             played = self.evaluator.result(evaluation)
-            self._request, self.evaluator.worked = None, True
+            self._request = None
+            self.evaluator.worked = True
             return played
         return None
 
@@ -219,6 +220,10 @@ class RaySystem:
         now, playing = self._now, [actor for actor in self.actors if actor.stats]
         replay = self.replay.stats if self._restoring is None else None
         self.replay.worked |= replay is not None
+        if (learned := self.learner.stats) is not None and (learned.loss is not None or not now.replay.warm):
+            self.learner.worked = self._unsaved_learners <= UNSAVED_LEARNERS
+        if self.evaluator is not None and self.evaluator.stats is not None and self._request is None:
+            self.evaluator.worked = True
         for actor in playing:
             actor.worked = actor.stats.env_steps > 0
         self._now = replace(
@@ -241,6 +246,7 @@ class RaySystem:
     def _place_learner(self) -> Any:
         state, updates = self._keeper.learner_state(), self._now.learner.updates
         if "learner" in self._placed:
+            self._unsaved_learners += 1
             saved = state.version.update if state else 0
             self._notice(f"the learner goes back to its weights of update {saved:,}, from {updates:,}")
         # The learner's, the evaluator's and the actors' shares of one GPU add up to at most 1.

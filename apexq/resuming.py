@@ -12,6 +12,7 @@ from apexq.settings import Settings
 from apexq.system import Score, Totals
 from apexq_core.config import Config
 from apexq_core.errors import InputError
+from apexq_core.task import Task
 
 # Another game would make the scores meaningless, and the saved tensors fit one network and optimizer.
 FIXED = ("env.id", "env.sticky_actions", "network.", "learner.optimizer")
@@ -63,6 +64,17 @@ def resumed_settings(
         if _is_fixed(key) and value != before[key]:
             raise InputError(f"{key} cannot change on a resume: the run has {before[key]}, not {value}")
     return resolved
+
+
+def check_own_code(config: Config, task: Task, checkpoint: Checkpoint | None) -> None:
+    """A user's environment or encoder can change while its name stays."""
+    if checkpoint is None or not config.own_code:
+        return
+    from apexq_core.encoders import make_network
+
+    if not make_network(config.network, task.spec).fits(checkpoint.network("online")):
+        names = " or ".join(filter(None, [config.env.id, config.network.encoder]))
+        raise InputError(f"{names} has changed its shapes since the checkpoint, which no longer fits")
 
 
 def already_stopped(config: Config, past: Past | None, summary: Line) -> str | None:

@@ -78,13 +78,12 @@ class RunFolder:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 file.close()
-                raise InputError(f"{self.path} is in use: another apexq process is training there") from None
+                raise InputError(f"{self.path} is in use: another apexq process is writing there") from None
             self._lock = file
             for partial in self.path.rglob(PARTIAL):
                 partial.unlink()
             file.truncate(0)
             file.write(os.urandom(RESERVE_BYTES))  # zeros take no room on a disk that compresses
-            self.checkpoints.path.mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
 
@@ -123,6 +122,7 @@ class RunFolder:
         return read_object(self._auto)
 
     def write_settings(self, config: Config, auto: dict[str, Any]) -> None:
+        self.checkpoints.path.mkdir(exist_ok=True)
         write_atomically(self._auto, json.dumps(auto, indent=2).encode() + b"\n")
         write_atomically(self._config, settings.to_yaml(config).encode())
 

@@ -27,9 +27,15 @@ ATARI_ONLY: dict[str, float] = {
 }
 
 
+def _is_small(config: Config) -> bool:
+    """Whether an update is too quick to gain from a GPU or from threads."""
+    return frame_size(config.env.id).nbytes < 1000
+
+
 def _learner_threads(config: Config, machine: Machine) -> int:
-    small = config.learner.device == "cuda" or frame_size(config.env.id).nbytes < 1000
-    return 1 if small else min(max(1, machine.cores * 2 // 3), 8)
+    return (
+        1 if config.learner.device == "cuda" or _is_small(config) else min(max(1, machine.cores * 2 // 3), 8)
+    )
 
 
 def _actor_device(config: Config, machine: Machine) -> str:
@@ -110,7 +116,7 @@ def _copies(config: Config) -> int:
 
 # In this order: each rule may read the settings above it.
 RULES: dict[str, Callable[[Config, Machine], object]] = {
-    "learner.device": lambda config, machine: machine.device,
+    "learner.device": lambda config, machine: "cpu" if _is_small(config) else machine.device,
     "actors.device": _actor_device,
     "learner.threads": _learner_threads,
     "actors.count": _actor_count,
@@ -121,6 +127,8 @@ RULES: dict[str, Callable[[Config, Machine], object]] = {
     "learner.decode": _decode,
     "learner.prefetch_samples": _prefetch_samples,
     "replay.max_bytes": _max_bytes,
+    # A cloud takes minutes to bring up a node.
+    "recovery.stall_seconds": lambda config, machine: 300.0 if machine.cluster_cores is None else 1800.0,
     "eval.threads": lambda config, machine: machine.cores,
 }
 

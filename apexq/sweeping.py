@@ -103,7 +103,9 @@ class Sweep:
         else:
             words = ["train", chosen.pop("env.id"), "--preset", cell.preset, "--out", str(path)]
         words += [f"{key}={json.dumps(value, default=str)}" for key, value in chosen.items()]
-        words += [] if self._address is None else ["--address", self._address]
+        words += (
+            [] if self._address is None or chosen.get("runtime") == "serial" else ["--address", self._address]
+        )
         with self._log(cell.name).open("ab") as log:
             # In its own session, so that a Ctrl-C reaches it once, through the sweep.
             return subprocess.Popen(

@@ -88,7 +88,7 @@ def _environment(game: str, folder: Path) -> tuple[Callable[..., Any], Spec]:
         with _blaming(game):  # the registration travels too, as workers have not run it
             registered = gymnasium.spec(name)
             entry = registered.entry_point
-            creator = load_env_creator(entry) if isinstance(entry, str) else entry
+            creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
             factory = partial(
                 gymnasium.make, replace(registered, entry_point=creator), disable_env_checker=True
             )

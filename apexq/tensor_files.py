@@ -25,31 +25,37 @@ class Damaged(Exception):
     pass
 
 
+class WriteFailed(OSError):
+    pass
+
+
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     """An error in a write, such as a full disk, names no file by itself."""
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise WriteFailed(error.errno, error.strerror, str(path)) from None
 
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Once this returns, the file survives a loss of power."""
     partial = path.with_name(PARTIAL.replace("*", path.name))
-    try:
-        with naming(path), partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    with naming(path):
+        path.parent.mkdir(exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def save(path: Path, arrays: Arrays, metadata: Metadata) -> None:

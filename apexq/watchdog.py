@@ -11,7 +11,7 @@ from apexq.system import Snapshot
 from apexq_core.config import Config
 from apexq_core.errors import RunError
 
-TICKS = 300  # in recovery.stall_seconds; counting them leaves out the time that the process is suspended
+MIN_TICKS = 300  # in recovery.stall_seconds; counting ticks leaves out the time that the process is suspended
 NOTICE_TICKS = 30
 
 
@@ -21,6 +21,7 @@ class Watchdog:
     def __init__(self, config: Config, notice: Callable[[str], None], abort: Callable[[str], None]) -> None:
         """`abort` records a failure just before the process is ended."""
         self._paced, self._limit = config.replay.ratio is not None, config.recovery.stall_seconds
+        self._tick_seconds = min(1, self._limit / MIN_TICKS)
         self._notice, self._abort = notice, abort
         self._driver = threading.get_ident()
         self._now = Snapshot()
@@ -53,23 +54,24 @@ class Watchdog:
         self._now, self._seen = now, self._tick
 
     def _watch(self) -> None:
-        while not self._closed.wait(self._limit / TICKS):
+        while not self._closed.wait(self._tick_seconds):
             self._tick += 1
             still = self._tick - min(self._played, self._trained)
             if still % NOTICE_TICKS:
                 continue
-            text = f"no progress for {self._limit * still / TICKS:.3g} s: {self._cause()}"
-            if still < TICKS:
+            seconds = round(still * self._tick_seconds, 6)
+            text = f"no progress for {seconds:g} s: {self._cause()}"
+            if seconds < self._limit:
                 self._notice(text)
             elif self._failure is None:
                 self._failure = f"{text} (recovery.stall_seconds={self._limit:g})"
-            elif self._limit * (still - TICKS) / TICKS >= 5:  # no exception can reach a call that hangs
+            elif seconds >= self._limit + 5:  # no exception can reach a call that hangs
                 self._abort(self._failure)
                 os._exit(1)
 
     def _cause(self) -> str:
         now = self._now
-        if self._limit * (self._tick - self._seen) / TICKS > 2:
+        if (self._tick - self._seen) * self._tick_seconds > 2:
             frame = traceback.extract_stack(sys._current_frames()[self._driver], limit=1)[0]
             return (
                 f"everything waits for the driver, which is in {frame.name} ({frame.filename}:{frame.lineno})"

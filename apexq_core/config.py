@@ -225,6 +225,11 @@ class Config(Section):
     recovery: RecoveryConfig = RecoveryConfig()
 
     @property
+    def own_code(self) -> bool:
+        """Whether the environment or the network is not apexq's."""
+        return not self.env.atari or self.network.encoder is not None
+
+    @property
     def chunk_slots(self) -> int:
         """Chunks that the replay, and the learner's mirror of it, can hold."""
         return self.replay.capacity // self.actors.chunk_length

@@ -28,10 +28,14 @@ def gather_input(
     if frames.is_cpu:
         places = np.arange(len(frames)).reshape(-1, stack) if index is None else index.numpy()
         return _gather_on_cpu(frames, places, centre, dtype)
+    return _gather_with_torch(frames, index, centre, dtype)
+
+
+def _gather_with_torch(frames: Tensor, index: Tensor | None, centre: Tensor, dtype: torch.dtype) -> Tensor:
     if index is not None:  # copied eight pixels at a time
         words = frames.flatten(1).view(torch.int64).index_select(0, index.flatten())
         frames = words.view(torch.uint8).view(-1, *frames.shape[1:])
-    return tiled(frames.unflatten(0, (-1, stack))).to(dtype).sub_(centre)
+    return tiled(frames.unflatten(0, (-1, centre.shape[-1] // TILE**2))).to(dtype).sub_(centre)
 
 
 def _gather_on_cpu(frames: Tensor, index: np.ndarray, centre: Tensor, dtype: torch.dtype) -> Tensor:

@@ -203,7 +203,7 @@ def system(results: Results, seconds: float, with_emulator: bool, words: Sequenc
 
 
 @cli.command()
-@click.option("--run", type=Path, help="Also time `status` and `eval` on this run folder.")
+@click.option("--run", type=Path, help="Also time the commands that take a run folder.")
 @click.pass_obj
 def commands(results: Results, run: Path | None) -> None:
     """Seconds that the short commands take."""
@@ -211,6 +211,14 @@ def commands(results: Results, run: Path | None) -> None:
         results.add("command", words=words, seconds=median(runs.command(*words)[0] for _ in range(5)))
     if run is None:
         return
+    for words in (
+        ["export", "policy.onnx"],
+        ["video", "game.mp4"],
+        ["video", "game.gif"],
+        ["report", "run.html"],
+    ):
+        seconds, output = runs.command(words[0], run, "--out", results.out / words[1])
+        results.add("command", words=words, seconds=seconds, output=output.strip())
     for episodes in (1, 30):
         seconds, _ = runs.command("eval", str(run), "--episodes", str(episodes))
         results.add("eval", episodes=episodes, command=seconds, python=runs.evaluation_seconds(run, episodes))
@@ -231,6 +239,18 @@ def checkpoints(results: Results, seconds: float) -> None:
         if preset == "fast":
             results.add("resumed", capacity=capacity, **resumed_rates(run, seconds))
         shutil.rmtree(run)
+
+
+@cli.command()
+@click.option("--lines", default=5760, show_default=True, help="Of metrics in each run: 8 hours' worth.")
+@click.pass_obj
+def report(results: Results, lines: int) -> None:
+    """Seconds for a report of 57 games × 5 seeds of 200M frames."""
+    from benchmarks.reports import report_seconds
+
+    folder = results.new_run("report")
+    results.add("report", lines=lines, **report_seconds(folder, lines))
+    shutil.rmtree(folder)
 
 
 @cli.command()

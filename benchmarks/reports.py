@@ -22,10 +22,15 @@ def made_up_run(path: Path, config: Config, lines: int, final_score: float) -> N
     rng, texts = np.random.default_rng(config.seed), []
     base = {key: value or rng.random() for key, value in Meter(4).line(Totals(), Snapshot()).items()}
     for at in range(1, lines + 1):
-        line = base | {"seconds": 5.0 * at, "frames": FRAMES * at // lines, "actor_wait": 0.3, "learner_wait": 0}
+        line = base | {
+            "seconds": 5.0 * at,
+            "frames": FRAMES * at // lines,
+            "actor_wait": 0.3,
+            "learner_wait": 0,
+        }
         if (left := lines - at) % 4 == 0:
             mean = final_score - abs(final_score) * left / lines * rng.uniform(0.5, 1)
-            line["evaluation"] = Score(mean, [mean] * 5, at, line["frames"], line["seconds"])._asdict()
+            line["evaluation"] = Score(mean, [mean] * 5, at, int(line["frames"]), line["seconds"])._asdict()
         texts.append(json.dumps(line) + "\n")
     with closing(RunFolder.create(path, config)) as folder:
         (path / "metrics.jsonl").write_text("".join(texts))
@@ -37,7 +42,9 @@ def report_seconds(folder: Path, lines: int) -> dict[str, float]:
     for game in atari57():
         config = apexq.config(game)
         for seed in range(5):
-            made_up_run(folder / f"{game}-{seed}", config.model_copy(update={"seed": seed}), lines, 1000 + seed)
+            made_up_run(
+                folder / f"{game}-{seed}", config.model_copy(update={"seed": seed}), lines, 1000 + seed
+            )
     seconds, _ = command("report", folder, "--out", folder / "report.html")
     return {
         "seconds": seconds,

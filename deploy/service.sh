@@ -3,6 +3,7 @@
 #   secrets                      generate Redis's password, and Ray's token if RAY_AUTH_TOKEN_PATH names it
 #   redis | prometheus | grafana run one in the foreground
 #   monitoring                   start those three in the background, or start them anew
+#   stop-monitoring              end them
 #   head | worker [FLAG ...]     `ray start`
 #   serve-head [FLAG ...]        a head in the foreground, whose jobs save before it stops
 #   job RUN GAME [KEY=VALUE ...] train, or resume if the folder RUN holds a run
@@ -38,13 +39,14 @@ grafana)
   export GF_PATHS_PROVISIONING=$deploy/grafana GF_PATHS_DATA=$data/grafana GF_SERVER_HTTP_ADDR=$APEXQ_BIND
   exec "$APEXQ_HOME/grafana/bin/grafana" server --homepath "$APEXQ_HOME/grafana" --config "$deploy/grafana/grafana.ini"
   ;;
-monitoring)
+monitoring | stop-monitoring)
   bash "$0" secrets
   mkdir -p "$data"
   for service in redis prometheus grafana; do
     # A service holds its lock for as long as it lives, so a process id that was reused is never signalled.
     lock=$data/$service.lock
     flock -n "$lock" true || { kill "$(<"$lock")" && flock -w 30 "$lock" true; }
+    [ "$command" = monitoring ] || continue
     setsid flock -F "$lock" bash -c 'echo $$ >"$0" && exec bash "$@"' "$lock" "$0" $service \
       >"$data/$service.log" 2>&1 </dev/null &
   done

@@ -58,7 +58,11 @@ class CentredRMSprop:
             for tensors in zip(self._parameters, gradients, mean, square, strict=True):
                 # A gradient is laid out like its parameter, so all four are in the same order.
                 _rmsprop_kernel()(*(each.detach().numpy().ravel("K") for each in tensors), *constants)
-            return
+        else:
+            self._step_with_torch(gradients)
+
+    def _step_with_torch(self, gradients: list[Tensor]) -> None:
+        mean, square = self.state["mean"], self.state["square"]
         torch._foreach_lerp_(mean, gradients, 1 - self.DECAY)
         torch._foreach_mul_(square, self.DECAY)
         torch._foreach_addcmul_(square, gradients, gradients, 1 - self.DECAY)

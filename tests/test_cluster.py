@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 from urllib.parse import quote
 
@@ -108,7 +109,8 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
         assert f"actors {room} of {room} |" in log and "Interrupted after" in log
         laptop.run("mkdir ~/runs; ray rsync-down ~/local.yaml '~/runs/pong' ~/runs/")
         laptop.run("ray down ~/local.yaml --yes")
-        assert "raylet" not in head.run("ps -eo args")
+        head.run("bash ~/.apexq/source/deploy/service.sh stop-monitoring")
+        assert not re.search("raylet|redis|prometheus", head.run("ps -eo args"))
 
         run = laptop.home / "runs/pong"
         assert json.loads((run / "summary.json").read_text())["status"] == "interrupted"
@@ -153,6 +155,13 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
         for name, host in {"redis": head, "prometheus": head, "head": head, "worker": worker}.items():
             host.start(f"echo $$ >~/{name}.pid; " + script(name, "entrypoint", "command"))
             healthy(host, name)
+        # The worker has no copy of this module.
+        shutil.copy(ROOT / "examples/catch.py", head.home)
+        head.run(
+            "cd; apexq train catch:make network.encoder=catch:encoder stop.frames=4e3 --address auto --out own"
+        )
+        assert json.loads((head.home / "own/summary.json").read_text())["episodes"] > 600
+
         worker.start(script("train", "entrypoint", "command"))
 
         seen = watcher(worker, "apexq status pong")(lambda now: now["updates"] and now["actors"] == 1)

@@ -1,8 +1,16 @@
-"""The manual's table of keys is the schema's. `python -m tests.test_docs` rewrites it."""
+"""The manual's commands run, and its keys are the schema's. `python -m tests.test_docs` rewrites those."""
 
+import itertools
 import json
+import os
+import re
+import shlex
+import shutil
 from pathlib import Path
 
+import apexq
+from apexq import api
+from apexq.cli import cli
 from apexq.resolve import preset_settings
 from apexq.settings import FIELDS
 
@@ -29,6 +37,49 @@ def key_table():
 
 def test_the_manual_lists_every_key_with_its_values():
     assert PAGE.read_text(encoding="utf-8").endswith(key_table())
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"```{language}\n(.*?)```", (PAGE.parents[1] / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+
+
+def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
+    """As they are written, but in one process and with a budget of moments."""
+    budgets = itertools.count(600, 200)
+    small = {"runtime": "serial", "replay.warmup": 100, "actors.envs": 2, "eval.max_episode_frames": 40}
+
+    def shrunk(function):
+        def call(first, overrides=None, **options):
+            budget = {"stop.frames": next(budgets), "eval.episodes": 1, "eval.confirm_episodes": 1}
+            return function(first, (overrides or {}) | small | budget, **options)
+
+        return call
+
+    for name in ("train", "resume", "sweep"):
+        function = shrunk(getattr(api, name))
+        monkeypatch.setattr(api, name, function)
+        monkeypatch.setattr(apexq, name, function)
+    ran = set()
+    for pages in (["README.md"], ["docs/training.md", "docs/results.md"]):
+        shutil.copytree(PAGE.parents[1] / "examples", (folder := tmp_path / Path(pages[0]).stem) / "examples")
+        for block in (block for page in pages for block in blocks(page, "sh")):
+            monkeypatch.chdir(folder)
+            for program, *words in (shlex.split(line, comments=True) for line in block.splitlines()):
+                if program == "cd":
+                    os.chdir(*words)
+                elif program == "apexq":
+                    cli(words, standalone_mode=False)
+                    ran.add(words[0])
+    assert ran == cli.commands.keys() - {
+        "scale",
+        "doctor",
+    }  # tests/test_cluster.py runs those as the manual does
+    assert len((folder / "runs/lr/results.csv").read_text().splitlines()) == 1 + 8
+    for block in blocks("docs/python.md", "python"):
+        exec(block, names := {})
+    assert names["observation"].shape == (4, 84, 84)
 
 
 if __name__ == "__main__":

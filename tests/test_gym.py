@@ -53,8 +53,8 @@ def register(request):
     ("game", "preset", "frames", "goal"),
     [
         ("CartPole-v1", "fast", 40_000, 400),
-        ("CartPole-v1", "apex", 40_000, 150),
-        ("CartPole-v1", "dqn", 25_000, 150),
+        ("CartPole-v1", "apex", 50_000, 200),
+        ("CartPole-v1", "dqn", 60_000, 200),
         ("FrozenLake-v1", "fast", 40_000, 0.5),
     ],
 )
@@ -78,8 +78,18 @@ def test_every_preset_learns_a_small_task(game, preset, frames, goal, tmp_path):
     ids=str,
 )
 def test_observations_and_rewards_arrive_untouched_and_the_policy_takes_them(space, register, tmp_path):
-    changes = QUICK | {"learner.n_step": 1, "actors.envs": 1, "actors.chunk_length": 8, "replay.capacity": 500}
-    changes |= {"replay.warmup": 50, "stop.frames": 100, "learner.batch_size": 8, "learner.prefetch_samples": 8}
+    changes = QUICK | {
+        "learner.n_step": 1,
+        "actors.envs": 1,
+        "actors.chunk_length": 8,
+        "replay.capacity": 500,
+    }
+    changes |= {
+        "replay.warmup": 50,
+        "stop.frames": 100,
+        "learner.batch_size": 8,
+        "learner.prefetch_samples": 8,
+    }
     config = apexq.config(name := register(space), changes)
     task = make_task(config)
     actor = Actor(config, task, 0)
@@ -147,10 +157,15 @@ def test_the_example_learns_with_its_own_network_and_every_command_takes_it(tmp_
     assert "score 1" in command("video", run, "--out", "catch.gif")
     command("export", run, "--out", "catch.onnx")
     assert b'["LEFT", "STAY", "RIGHT"]' in (tmp_path / "catch.onnx").read_bytes()
+    (tmp_path / "catch.py").write_text((tmp_path / "catch.py").read_text().replace("SIZE = 7", "SIZE = 11"))
+    done = test_cli.apexq("resume", run, "stop.frames=20000", cwd=tmp_path)
+    assert done.returncode == 2 and "catch:make or catch:encoder has changed" in done.stderr
 
 
 def test_an_atari_game_takes_an_own_network(tmp_path, monkeypatch):
-    (tmp_path / "pooled.py").write_text("import torch\ndef make(shape): return torch.nn.AvgPool2d(shape[1] // 4)")
+    (tmp_path / "pooled.py").write_text(
+        "import torch\ndef make(shape): return torch.nn.AvgPool2d(shape[1] // 4)"
+    )
     monkeypatch.chdir(tmp_path)
     changes = {"network.encoder": "pooled:make", "actors.envs": 2, "replay.warmup": 100, "stop.frames": 1500}
     summary = apexq.train("pong", QUICK | changes | {"eval.max_episode_frames": 40}, quiet=True)

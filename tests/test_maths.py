@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
 from apexq_core.network import QNetwork
-from apexq_core.pixels import gather_input, tiled
+from apexq_core.pixels import _gather_with_torch, gather_input, tiled
 from apexq_core.returns import n_step_returns
 from apexq_core.task import Spec
 from apexq_core.td import bootstrap_value, weighted_huber
@@ -67,23 +67,26 @@ def test_adam_is_torchs():
     torch.testing.assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("gather", [gather_input, _gather_with_torch], ids=["for the CPU", "for CUDA"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("stack", "shape"), [(4, (84, 84)), (1, (36, 40))])
-def test_gathered_input_is_exactly_the_tiled_centred_stacks(stack, shape, dtype, device):
-    frames = torch.randint(256, (12, *shape), dtype=torch.uint8, device=device)
-    index = torch.randint(12, (5, stack), device=device)
+def test_gathered_input_is_exactly_the_tiled_centred_stacks(stack, shape, dtype, gather):
+    frames = torch.randint(256, (12, *shape), dtype=torch.uint8)
+    index = torch.randint(12, (5, stack))
     centre = tiled(frames[None, -stack:])[0]
     expected = tiled(frames[index]).float() - centre.float()
-    assert torch.equal(gather_input(frames, index, centre, dtype).float(), expected)
-    assert torch.equal(gather_input(frames[index.flatten()], None, centre, dtype).float(), expected)
+    assert torch.equal(gather(frames, index, centre, dtype).float(), expected)
+    assert torch.equal(gather(frames[index.flatten()], None, centre, dtype).float(), expected)
 
 
-def test_rmsprop_steps_a_channels_last_parameter():
-    gradient = torch.randn(3, 4, 2, 2).contiguous(memory_format=torch.channels_last)
-    parameter = torch.zeros_like(gradient, requires_grad=True)
-    CentredRMSprop([parameter], lr=0.1, eps=0.06).step([gradient])
-    assert torch.allclose(parameter, -0.1 * gradient / (0.0475 * gradient**2 + 0.06).sqrt())
+def test_rmsprops_loop_for_the_cpu_agrees_with_its_operations_for_cuda():
+    gradients = [torch.randn(3, 4, 2, 2).contiguous(memory_format=torch.channels_last) for _ in range(5)]
+    looped, other = (torch.zeros_like(gradients[0]) for _ in range(2))
+    first, second = (CentredRMSprop([each], lr=0.1, eps=0.06) for each in (looped, other))
+    for gradient in gradients:
+        first.step([gradient])
+        second._step_with_torch([gradient])
+    assert torch.allclose(looped, other, atol=1e-6) and looped.abs().min() > 0
 
 
 def test_rmsprop_is_centred_with_eps_under_the_root():

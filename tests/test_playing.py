@@ -101,7 +101,9 @@ def test_a_filmed_game_is_the_game_that_the_agent_plays_even_with_sticky_actions
     def watch(step):
         filmed.append(step.after.frame.tobytes())
         grey = Image.fromarray(game.picture()).convert("L").resize((84, 84), Image.Resampling.BOX)
-        assert np.abs(np.asarray(grey, int) - step.after.frame[0])[16:80].max() < 110  # no paddle is elsewhere
+        assert (
+            np.abs(np.asarray(grey, int) - step.after.frame[0])[16:80].max() < 110
+        )  # no paddle is elsewhere
         assert (game._shown.reward, game._shown.terminated) == (step.after.reward, step.after.terminated)
 
     play(agent, lambda step: plain.append(step.after.frame.tobytes()))

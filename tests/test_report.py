@@ -40,7 +40,9 @@ def test_the_interquartile_mean_is_over_all_runs_and_resamples_within_games():
 
 
 def test_a_band_covers_only_what_every_seed_has_reached():
-    x, values = charts.band([charts.Curve(*np.array(each)) for each in ([[0, 10], [0, 10]], [[2, 6], [4, 0]])])
+    x, values = charts.band(
+        [charts.Curve(*np.array(each)) for each in ([[0, 10], [0, 10]], [[2, 6], [4, 0]])]
+    )
     assert (x[0], x[-1]) == (2, 6) and values[:, [0, -1]].tolist() == [[2, 6], [4, 0]]
 
 
@@ -76,7 +78,12 @@ def test_a_browser_shows_a_runs_name_as_text(runs, tmp_path):
     apexq.report(runs, tmp_path / "report.html")
     flags = "headless no-sandbox disable-gpu disable-background-networking disable-component-update dump-dom"
     flags = [f"--{flag}" for flag in flags.split()] + ["--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "report.html").as_uri()]
+    command = [
+        "chromium",
+        *flags,
+        f"--user-data-dir={tmp_path / 'profile'}",
+        (tmp_path / "report.html").as_uri(),
+    ]
     dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "<title>apexq report</title>" in dom and "<img" not in dom
     assert HOSTILE.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") in dom
@@ -84,7 +91,9 @@ def test_a_browser_shows_a_runs_name_as_text(runs, tmp_path):
 
 def test_the_grid_is_games_by_seeds_by_settings():
     varied = parse_varied(["learner.lr=1e-4,5e-4", "network.channels=[8,8,8]", "preset=dqn"])
-    cells = grid(["atari57", "Pong", "ALE/Pong-v5"], parse_seeds("0-1,7"), varied, {"learner.lr": 1}, {}, "fast")
+    cells = grid(
+        ["atari57", "Pong", "ALE/Pong-v5"], parse_seeds("0-1,7"), varied, {"learner.lr": 1}, {}, "fast"
+    )
     assert len(cells) == 58 * 2 * 3 and {cell.settings["seed"] for cell in cells[: 58 * 2]} == {0}
     assert cells[57].name == "pong,sticky,learner.lr=0.0001,network.channels=8x8x8,preset=dqn,seed=0"
     assert (cells[58].preset, cells[58].settings["learner.lr"]) == ("dqn", 5e-4)
@@ -146,7 +155,9 @@ def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as proxy:  # would get any request for the outside
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
-        for name, value in (variables | dict.fromkeys(["https_proxy", "HTTPS_PROXY", "http_proxy"], url)).items():
+        for name, value in (
+            variables | dict.fromkeys(["https_proxy", "HTTPS_PROXY", "http_proxy"], url)
+        ).items():
             monkeypatch.setenv(name, value)
         words = ["CartPole-v1", "--out", "run", "runtime=serial", "stop.frames=3000", "wandb_project=trial"]
         for done in (("train", *words), ("resume", "run", "stop.frames=4000")):
@@ -157,4 +168,6 @@ def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):
     first, second = sorted(tmp_path.glob("run/wandb/offline-run-*/*.wandb"))
     frames = json.loads((tmp_path / "run/summary.json").read_text())["frames"]
     assert first.name == second.name
-    assert all(text.encode() in second.read_bytes() for text in ("trial", "eval_score", "learner.lr", str(frames)))
+    assert all(
+        text.encode() in second.read_bytes() for text in ("trial", "eval_score", "learner.lr", str(frames))
+    )

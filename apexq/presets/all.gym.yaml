@@ -18,6 +18,7 @@ replay:
 learner:
   batch_size: 128
   target_period: 50
+  huber_delta: 100 # at 1, errors from unclipped rewards would be cut so often that values come out wrong
   cuda_graph: false
   publish_seconds: 0.1
   prefetch_samples: 2048
