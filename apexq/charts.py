@@ -36,16 +36,17 @@ def chart(groups: Sequence[tuple[str, Sequence[Curve]]], x_label: str) -> dict[s
         return np.interp(y, y_ticks[[0, -1]], [BOTTOM, TOP]).round(1)
 
     def points(x: np.ndarray, y: np.ndarray) -> str:
-        pairs = [f"{a:g},{b:g}" for a, b in zip(across(x).tolist(), down(y).tolist(), strict=True)]
-        return " ".join(pairs * (2 if len(pairs) == 1 else 1))  # a line of no length shows as a dot
+        return " ".join(f"{a:g},{b:g}" for a, b in zip(across(x).tolist(), down(y).tolist(), strict=True))
 
     series = []
     for colour, curves in groups:
         x, values = band(curves) if len(curves) > 1 else (curves[0].x, curves[0].y[None])
         outline = np.concatenate([x, x[::-1]]), np.concatenate([values.min(axis=0), values.max(axis=0)[::-1]])
         seeds = [points(*curve) for curve in curves if len(curves) > 1]
+        mean = values.mean(axis=0)
+        end = points(x[-1:].repeat(2), mean[-1:].repeat(2))  # a line of no length shows as a dot
         series.append(
-            {"colour": colour, "seeds": seeds, "band": points(*outline), "mean": points(x, values.mean(0))}
+            {"colour": colour, "seeds": seeds, "band": points(*outline), "mean": points(x, mean), "end": end}
         )
     return {
         "series": series,

@@ -30,11 +30,13 @@ class Watchdog:
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
+        self._thread.join()
 
     def check(self) -> None:
         """Raises RunError once the run has stood still for too long."""

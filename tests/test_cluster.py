@@ -158,9 +158,9 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
         # The worker has no copy of this module.
         shutil.copy(ROOT / "examples/catch.py", head.home)
         head.run(
-            "cd; apexq train catch:make network.encoder=catch:encoder stop.frames=4e3 --address auto --out own"
+            "cd; apexq train catch:make network.encoder=catch:encoder stop.frames=4e3 --address auto --out o"
         )
-        assert json.loads((head.home / "own/summary.json").read_text())["episodes"] > 600
+        assert json.loads((head.home / "o/summary.json").read_text())["episodes"] > 600
 
         worker.start(script("train", "entrypoint", "command"))
 

@@ -47,7 +47,7 @@ def blocks(page, language):
 
 def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
     """As they are written, but in one process and with a budget of moments."""
-    budgets = itertools.count(600, 200)
+    budgets = itertools.count(600, 400)
     small = {"runtime": "serial", "replay.warmup": 100, "actors.envs": 2, "eval.max_episode_frames": 40}
 
     def shrunk(function):

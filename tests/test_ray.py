@@ -85,7 +85,8 @@ def test_actors_wait_for_a_slow_learner_and_keep_their_threads(monkeypatch, tmp_
         )  # the warm-up, the ratio, and what is in flight
         assert after.restarts == 0
         assert sum(process.memory_info().rss for process in processes) < 1.02 * memory
-        assert get_memory_info_reply(get_state_from_address()).store_stats.spilled_bytes_total == 0
+        state = get_state_from_address(ray.get_runtime_context().gcs_address)
+        assert get_memory_info_reply(state).store_stats.spilled_bytes_total == 0
 
         in_learner = system.learner.host.__ray_call__.remote(
             lambda host: (os.environ["OMP_NUM_THREADS"], host._do(torch.get_num_threads))
