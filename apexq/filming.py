@@ -1,6 +1,7 @@
 """`apexq video`: a game as people see it, beside the values that the agent gives its actions."""
 
 import math
+import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,8 @@ _GIF = ["-filter_complex", "split[a][b];[a]palettegen=max_colors=128[p];[b][p]pa
 
 def film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
     """The game is the first that `apexq eval --episodes 1` would play."""
+    for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Gymnasium's own tasks draw with pygame
+        os.environ.setdefault(name, "dummy")
     try:
         return _film(agent, path, seconds)
     except gymnasium.error.DependencyNotInstalled as error:

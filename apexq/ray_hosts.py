@@ -1,36 +1,28 @@
-"""The Ray actors around the roles. They wait and forward; the roles do the work.
+"""The Ray actors around the actors, the learner and the evaluator. They wait and forward.
 
-Roles are imported where they are built, so that neither the driver nor the replay server loads torch.
+Roles are imported where they are built, so that the driver does not load torch.
 """
 
-import asyncio
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
 from apexq.machine import keep_freed_memory
+from apexq.ray_replay import Broadcast, Status
 from apexq.role_imports import claim_role_packages
 from apexq.system import Played
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.messages import (
-    Cut,
     LearnerStats,
-    Page,
     Priorities,
-    ReplayStats,
-    Reply,
-    Request,
-    Version,
     Weights,
 )
 from apexq_core.task import Task
@@ -39,21 +31,10 @@ claim_role_packages()  # before Ray unpickles a task, which lives in one of them
 
 T = TypeVar("T")
 
-POLL_SECONDS = 0.5  # the longest that the learner waits for a reply
 RETRY_SECONDS = 0.2  # between calls to a role that is being restarted
 FETCH_SECONDS = 30  # weights that take longer to arrive are skipped
 INSERTS_IN_FLIGHT = 2
 ACTOR_NICENESS = 5  # actors fill the cores, and must not hold up the roles that there is one of
-
-
-@dataclass(frozen=True)
-class Broadcast:
-    """Where the latest weights lie in the object store."""
-
-    version: Version
-    online: ray.ObjectRef
-    target_version: Version
-    target: ray.ObjectRef
 
 
 class Job(NamedTuple):
@@ -61,63 +42,6 @@ class Job(NamedTuple):
     task: Task
     environ: dict[str, str]  # to restore in each process
     incarnation: int
-
-
-class Status(NamedTuple):
-    stats: Any  # None while the role is starting
-    beats: int = 0  # moves for as long as a working role is well
-    working: bool = False
-    waited_seconds: float = 0.0
-
-
-class ReplayHost:
-    """Also passes the learner's broadcast on to actors, in the replies that they get anyway."""
-
-    def __init__(self, config: Config, incarnation: int, past: ReplayStats) -> None:
-        from replay_server.server import ReplayServer
-
-        self._server = ReplayServer(config, incarnation, past)
-        self._broadcast: Broadcast | None = None
-        self._changed = asyncio.Condition()
-        self._queue = asyncio.Lock()  # fair, so that waiting actors go in order
-
-    async def run(self) -> None:
-        """Like every host's, this call ends only with the process, or with an error."""
-        await asyncio.Event().wait()
-
-    async def insert(self, chunks: Chunks | None, held: Version | None) -> tuple[int, Broadcast | None]:
-        """Returns the run's transitions so far, and the weights if they are not the ones `held`."""
-        pacer = self._server.pacer
-        async with self._queue, self._changed:
-            await self._changed.wait_for(lambda: self._broadcast is not None and pacer.may_insert())
-            if chunks is not None:
-                self._server.insert(chunks)
-                self._changed.notify_all()
-        assert self._broadcast is not None
-        return self._server.inserted, self._broadcast if self._broadcast.version != held else None
-
-    async def exchange(self, request: Request, broadcast: Broadcast | None) -> Reply:
-        async with self._changed:
-            self._broadcast = broadcast or self._broadcast
-            self._changed.notify_all()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._changed.wait_for(lambda: self._server.has_work(request))
-            reply = self._server.exchange(request)
-            self._changed.notify_all()
-        return reply
-
-    async def status(self) -> Status:
-        return Status(self._server.stats())
-
-    async def cut(self) -> Cut:
-        return self._server.cut()
-
-    async def page(self, first: int, end: int) -> Page:
-        return self._server.page(first, end)
-
-    async def restore(self, chunks: Chunks, random_state: dict[str, Any]) -> None:
-        self._server.restore(chunks, random_state)
 
 
 class _Host:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from apexq.ray_hosts import Status
+from apexq.ray_replay import Status
 from apexq.system import RoleDown
 from apexq_core.config import RecoveryConfig
 from apexq_core.errors import RunError

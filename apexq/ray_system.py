@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from statistics import fmean
 from typing import Any
 
@@ -16,8 +16,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from apexq.keeper import Keeper
 from apexq.machine import share
-from apexq.ray_hosts import ActorHost, EvaluatorHost, Job, LearnerHost, ReplayHost
+from apexq.ray_hosts import ActorHost, EvaluatorHost, Job, LearnerHost
 from apexq.ray_metrics import Gauges
+from apexq.ray_replay import ReplayHost
 from apexq.ray_role import Failure, Role
 from apexq.system import Played, RoleDown, Snapshot, Sources
 from apexq_core.config import Config
@@ -56,6 +57,7 @@ class RaySystem:
         self._now, self._keeper, self._notice = start, keeper, notice
         self._namespace = f"apexq-{secrets.token_hex(4)}"
         self._here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self._remote = cache(ray.remote)  # each call sends the class to the cluster
         self._placed: dict[str, int] = {}  # processes so far, by role
         self._restoring: Future[None] | None = None
         self._request: tuple[int, Weights, int] | None = None  # the evaluation under way
@@ -286,7 +288,7 @@ class RaySystem:
         number = self._placed[name] = self._placed.get(name, 0) + 1
         options = {"num_cpus": 0, "max_concurrency": 8, "scheduling_strategy": self._here} | options
         options |= {"name": name if number == 1 else f"{name}.{number}", "namespace": self._namespace}
-        return ray.remote(host).options(**options).remote(*arguments)
+        return self._remote(host).options(**options).remote(*arguments)
 
 
 def _gpus(part: float, device: str) -> float:

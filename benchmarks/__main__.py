@@ -2,18 +2,15 @@
 
 import json
 import shutil
-import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import click
 
 from apexq.machine import this_machine
 from benchmarks import emulator, peers, reliability, runs
+from benchmarks.results import Results, alone
 
 NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
 SMALL_REPLAY = ["replay.capacity=50_000", f"replay.warmup={peers.WARMUP}"]
@@ -22,27 +19,6 @@ _words = click.argument("words", nargs=-1)
 _games = click.option(
     "--game", "games", multiple=True, default=("breakout", "space_invaders", "seaquest", "qbert")
 )
-
-
-class Results:
-    def __init__(self, out: Path) -> None:
-        self.out = out
-        out.mkdir(parents=True, exist_ok=True)
-
-    def new_run(self, name: str) -> Path:
-        return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.out))
-
-    def add(self, measure: str, **values: Any) -> None:
-        with (self.out / "results.jsonl").open("a") as file:
-            file.write(json.dumps({"measure": measure, **values}) + "\n")
-        shown = {key: round(value, 2) if isinstance(value, float) else value for key, value in values.items()}
-        click.echo(f"{measure}: " + ", ".join(f"{key} {value}" for key, value in shown.items()))
-
-
-def alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a new process, so that no library's threads or memory outlive its turn."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 @click.group()

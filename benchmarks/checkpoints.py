@@ -1,11 +1,9 @@
 """Checkpoints of a full replay, and runs that resume from them."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
 from actors.atari import AtariTask
 from apexq.keeper import Keeper
@@ -14,6 +12,7 @@ from apexq.resolve import resolve
 from apexq.run_folder import RunFolder
 from apexq.system import Sources, Totals
 from benchmarks import replay, runs
+from benchmarks.timing import Stopwatch
 from learner.learner import Learner
 from replay_server.server import ReplayServer
 
@@ -23,19 +22,9 @@ NEW_TRANSITIONS = 100_000  # about a minute's on two cores
 def save_and_restore(run: Path, preset: str, capacity: int) -> runs.Result:
     """Leaves a run folder with a full replay of Space Invaders. Training pauses only inside the sources."""
     resolved = resolve(preset, [{"env.id": "space_invaders", "replay.capacity": capacity}], this_machine())
-    config, paused = resolved.config, 0.0
+    config, timed = resolved.config, Stopwatch()
     recording = replay.random_play(config, 20_000)
     server, learner = replay.filled(config, recording, capacity), Learner(config, AtariTask(config.env).spec)
-
-    def timed(source: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            nonlocal paused
-            start = time.perf_counter()
-            result = source(*arguments)
-            paused += time.perf_counter() - start
-            return result
-
-        return call
 
     with closing(RunFolder.create(run, *resolved)) as folder, closing(Keeper(config, folder)) as keeper:
         figures: runs.Result = {}
@@ -44,9 +33,12 @@ def save_and_restore(run: Path, preset: str, capacity: int) -> runs.Result:
             Sources(timed(learner.state), timed(server.cut), timed(server.page)),
         )
         for name in ("whole", "next"):
-            paused, start = 0.0, time.perf_counter()
+            timed.seconds, start = 0.0, time.perf_counter()
             keeper.save(sources, lambda _: Totals()).result()
-            figures |= {f"{name}_seconds": time.perf_counter() - start, f"{name}_pause_seconds": paused}
+            figures |= {
+                f"{name}_seconds": time.perf_counter() - start,
+                f"{name}_pause_seconds": timed.seconds,
+            }
             while server.inserted < capacity + NEW_TRANSITIONS:
                 server.insert(next(arrivals))
         start = time.perf_counter()

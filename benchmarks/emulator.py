@@ -1,7 +1,6 @@
 """The limit that the emulator sets, and how near an actor comes to it."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from actors.atari import AtariTask
 from apexq_core.config import FRAME_SKIP, EnvConfig
-from benchmarks.timing import per_second
+from benchmarks.timing import Stopwatch, per_second
 
 GAMES = 8
 
@@ -43,18 +42,7 @@ def actor_share(game: str, seconds: float = 5) -> float:
     from apexq_core.messages import Version, Weights
 
     config = apexq.config(game, {"learner.device": "cpu"})
-    network_seconds = 0.0
-
-    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            nonlocal network_seconds
-            start = time.thread_time()
-            result = function(*arguments)
-            network_seconds += time.thread_time() - start
-            return result
-
-        return call
-
+    timed = Stopwatch(time.thread_time)
     with torch_threads(1):
         actor = Actor(config, AtariTask(config.env), index=0)
         actor.load(Weights(Version(0, 1), actor.online.arrays()))
@@ -63,4 +51,4 @@ def actor_share(game: str, seconds: float = 5) -> float:
         while time.process_time() < process + seconds:
             actor.step()
     own = time.thread_time() - thread  # the emulator has the process's only other busy thread
-    return 1 - (own - network_seconds) / (time.process_time() - process)
+    return 1 - (own - timed.seconds) / (time.process_time() - process)

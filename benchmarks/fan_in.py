@@ -53,7 +53,7 @@ class Feeder:
         self._connected.set()
 
     async def status(self, index: int) -> Any:
-        from apexq.ray_hosts import Status
+        from apexq.ray_replay import Status
 
         return Status(ActorStats(self._steps.get(index, 0)))
 

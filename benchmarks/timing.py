@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from statistics import median
+from typing import Any
 
 
 def per_second(work: Callable[[], float], seconds: float = 1.5, repeats: int = 3) -> float:
@@ -15,3 +16,19 @@ def per_second(work: Callable[[], float], seconds: float = 1.5, repeats: int = 3
             count += work()
         rates.append(count / elapsed)
     return median(rates)
+
+
+class Stopwatch:
+    """Sums the time spent in the functions that it has wrapped."""
+
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._clock, self.seconds = clock, 0.0
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            start = self._clock()
+            result = function(*arguments)
+            self.seconds += self._clock() - start
+            return result
+
+        return call
