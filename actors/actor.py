@@ -105,7 +105,13 @@ class Actor:
             members,
             games,
             Policy(task.spec, count, self.online, self.target, config.learner.double),
-            Recorder(task.spec, Layout.of(config, task.spec.stack), count, config.learner.gamma),
+            Recorder(
+                task.spec,
+                Layout.of(config, task.spec.stack),
+                count,
+                config.learner.gamma,
+                config.flush_phases,
+            ),
             games.reset(game_seeds(self._rng, count)),
             np.zeros(count),
         )

@@ -6,8 +6,6 @@ from apexq_core.chunk import ROW, Blocks, Chunks, Codec, Layout
 from apexq_core.returns import n_step_returns
 from apexq_core.task import Spec
 
-PHASES = 4  # a quarter of the games flush at a time, which evens out the flow to the replay
-
 _STEP = np.dtype(
     [
         ("depth", np.uint8),
@@ -26,13 +24,13 @@ _STEP = np.dtype(
 class Recorder:
     """A ring of the last `layout.frames` steps. Call `act`, `flush` and `result` in turn."""
 
-    def __init__(self, spec: Spec, layout: Layout, games: int, gamma: float) -> None:
+    def __init__(self, spec: Spec, layout: Layout, games: int, gamma: float, phases: int = 1) -> None:
         self._layout, self._gamma = layout, gamma
         self._frames = np.zeros((games, layout.frames, *spec.frame_shape), np.uint8)
         self._steps = np.zeros((layout.frames, games), _STEP)
         self._time = -1
         self._codec = Codec()
-        phases = min(PHASES, games, layout.length)
+        phases = min(phases, games, layout.length)
         self._due = {
             phase * layout.length // phases: np.arange(phase, games, phases) for phase in range(phases)
         }

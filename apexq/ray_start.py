@@ -20,7 +20,7 @@ from apexq.machine import Machine, share
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 
-_LOCAL = {
+LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this makes Linux bind to loopback too
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` rebuilds the environment for each worker
@@ -33,7 +33,7 @@ _LOCAL = {
 @contextmanager
 def ray_session(config: Config, machine: Machine) -> Iterator[dict[str, str]]:
     """Yields the environment variables that workers must restore. A Ray that is up already is used."""
-    with _environment(_LOCAL):
+    with _environment(LOCAL):
         import ray
 
     if ray.is_initialized():
@@ -99,7 +99,7 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
 
         others = set(psutil.Process().children())
         stack.callback(_shut_down, others)
-        with _environment(_LOCAL | private), _deaf_children():
+        with _environment(LOCAL | private), _deaf_children():
             context = ray.init(
                 "local",
                 num_cpus=machine.cores,

@@ -235,5 +235,13 @@ class Config(Section):
         return self.replay.capacity // self.actors.chunk_length
 
     @property
+    def flush_phases(self) -> int:
+        """An actor sends its games' chunks in this many turns, which evens out the flow to the replay.
+
+        Many actors even it out by their number, and then larger calls cost the replay less.
+        """
+        return max(1, min(4, 32 // self.actors.count))
+
+    @property
     def prefetch_batches(self) -> int:
         return max(1, self.learner.prefetch_samples // self.learner.batch_size)

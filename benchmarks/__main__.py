@@ -254,7 +254,7 @@ def soak(results: Results, capacity: int, turnovers: int, words: Sequence[str]) 
 @click.option("--seconds", default=12.0, show_default=True)
 @click.pass_obj
 def many_actors(results: Results, counts: Sequence[int], seconds: float) -> None:
-    """The replay server and the driver under many actors' chunks, and the cost of a broadcast."""
+    """The replay server and the driver under many actors' chunks."""
     from benchmarks import fan_in, replay
 
     for count in counts:
@@ -262,6 +262,14 @@ def many_actors(results: Results, counts: Sequence[int], seconds: float) -> None
             "fan_in", actors=count, **alone(fan_in.inserts, results.new_run("fan-in"), count, seconds)
         )
     results.add("decode", transitions_per_second=alone(replay.decode_rate))
+
+
+@cli.command()
+@click.pass_obj
+def broadcast(results: Results) -> None:
+    """What a version of the weights costs the learner, a node and an actor."""
+    from benchmarks import fan_in
+
     for preset in ("fast", "apex"):
         results.add("broadcast", preset=preset, **alone(fan_in.broadcast, preset))
 
@@ -276,7 +284,7 @@ def everything(context: click.Context) -> None:
         context.invoke(pong)
         context.invoke(games, games=("breakout", "space_invaders"), minutes=8, peer=False)
     else:
-        for part in (commands, parts, delivery, checkpoints, many_actors, throughput, pong, games):
+        for part in (commands, parts, delivery, checkpoints, many_actors, broadcast, throughput, pong, games):
             context.invoke(part)
         context.invoke(pong, game="ALE/Pong-v5")
 

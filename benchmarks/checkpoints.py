@@ -20,7 +20,7 @@ NEW_TRANSITIONS = 100_000  # about a minute's on two cores
 
 
 def save_and_restore(run: Path, preset: str, capacity: int) -> runs.Result:
-    """Leaves a run folder with a full replay of Space Invaders. Training pauses only inside the sources."""
+    """Leaves a run folder with a full replay of Space Invaders. Training pauses only in the sources."""
     resolved = resolve(preset, [{"env.id": "space_invaders", "replay.capacity": capacity}], this_machine())
     config, timed = resolved.config, Stopwatch()
     recording = replay.random_play(config, 20_000)

@@ -5,8 +5,6 @@ One process stands in for all actors. For each it keeps one insert in flight and
 
 import asyncio
 import os
-import subprocess
-import sys
 import threading
 import time
 from functools import partial
@@ -24,7 +22,7 @@ import apexq
 from actors.atari import AtariTask
 from apexq import driver
 from apexq.machine import Machine, this_machine
-from apexq.ray_start import ray_session
+from apexq.ray_start import LOCAL, ray_session
 from apexq.resolve import resolve
 from apexq.run_folder import RunFolder
 from apexq_core.chunk import Chunks
@@ -61,12 +59,12 @@ class Feeder:
 def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
     """Transitions a second at full speed, and the cores that each part spends on them.
 
-    Chunks are sized as on a cluster with a GPU head. The learner mirrors them, and seldom trains.
+    Chunks are sized for the paper's capacity. The learner mirrors them, and seldom trains.
     """
     changes: dict[str, Any] = {
         "env.id": "space_invaders",
         "actors.count": actors,
-        "replay.capacity": 1_000_000,
+        "replay.capacity": 2_000_000,
     }
     changes |= {"replay.ratio": 1e-4, "learner.device": "cpu", "learner.decode": "sampling"}
     changes |= {"eval.time_share": 0, "eval.episodes": 1, "eval.max_episode_frames": 4}
@@ -107,7 +105,7 @@ def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
 
     (start, cpu_before), (end, cpu_after) = marks
     return {
-        "transitions_per_call": config.actors.envs * config.actors.chunk_length / 4,
+        "transitions_per_call": config.actors.envs * config.actors.chunk_length / config.flush_phases,
         "inserts_per_second": (end["env_steps"] - start["env_steps"]) / (end["seconds"] - start["seconds"]),
         **{f"{role.lower()}_cores": (cpu_after[role] - used) / seconds for role, used in cpu_before.items()},
         "playing": end["actors"],
@@ -125,16 +123,22 @@ def broadcast(preset: str) -> runs.Result:
     spec = AtariTask(config.env).spec
     with ray_session(config, this_machine()), torch_threads(1):
         import ray
+        from ray._private.node import Node
+        from ray._private.parameter import RayParams
 
         learner, network = Learner(config, spec), acting_network(config, spec)
-        address = ray.get_runtime_context().gcs_address
-        start = ["start", "--block", f"--address={address}", "--node-ip-address=127.0.0.1"]
-        start += ['--resources={"far": 1}', "--object-store-memory=500000000"]
-        subprocess.Popen(  # it ends with the session, as all of this process's children do
-            [Path(sys.executable).with_name("ray"), *start],
-            env=os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"},
-            stdout=subprocess.DEVNULL,
+        second = RayParams(
+            gcs_address=ray.get_runtime_context().gcs_address,
+            node_ip_address="127.0.0.1",
+            resources={"far": 1},
+            num_cpus=1,
+            object_store_memory=500_000_000,
+            min_worker_port=0,
+            max_worker_port=0,
+            dashboard_agent_listen_port=0,
         )
+        with patch.dict(os.environ, LOCAL):  # it ends with the session, as this process's other children do
+            Node(second, head=False, shutdown_at_exit=False, spawn_reaper=False)
 
         @ray.remote(resources={"far": 1})
         def fetch(references: list[Any]) -> float:

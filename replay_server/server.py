@@ -29,7 +29,8 @@ class ReplayServer:
         self._rng = generator(config.seed, Stream.REPLAY, incarnation=incarnation)
         self._epoch = secrets.randbits(63)
         # Room for the learner to go on while actors fill their next chunks, and the other way round.
-        slack = max(config.learner.prefetch_samples, (replay.ratio or 0) * config.actors.envs * length / 4)
+        call = config.actors.envs * length / config.flush_phases
+        slack = max(config.learner.prefetch_samples, (replay.ratio or 0) * call)
         self.pacer = Pacer(replay.ratio, replay.warmup, slack)
 
     def insert(self, chunks: Chunks) -> None:

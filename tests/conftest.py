@@ -15,7 +15,7 @@ def pytest_runtest_setup(item):
 def cluster():
     """One Ray, started as the product starts it for a user, with OMP_NUM_THREADS=64 inherited."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ray_start, "_LOCAL", ray_start._LOCAL | {"OMP_NUM_THREADS": "64"})
+        patch.setattr(ray_start, "LOCAL", ray_start.LOCAL | {"OMP_NUM_THREADS": "64"})
         with ray_start.ray_session(tiny(), Machine(cores=2, memory_bytes=4 * 10**9)):
             yield
 
