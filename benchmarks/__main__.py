@@ -99,9 +99,12 @@ def games(
 @cli.command()
 @click.option("--seconds", default=10.0, show_default=True, help="Of training, for each figure.")
 @click.option("--repeats", default=3, show_default=True)
+@click.option("--only", metavar="PEER:BATCH", help="One row, such as sb3:32.")
 @_words
 @click.pass_obj
-def throughput(results: Results, seconds: float, repeats: int, words: Sequence[str]) -> None:
+def throughput(
+    results: Results, seconds: float, repeats: int, only: str | None, words: Sequence[str]
+) -> None:
     """Env steps a second while training on the CPU, in turn with RLlib and Stable-Baselines3."""
     rivals = {
         "rllib": (NATURE, peers.rllib_env_steps_per_second),
@@ -109,6 +112,8 @@ def throughput(results: Results, seconds: float, repeats: int, words: Sequence[s
     }
     for name, (preset, peer) in rivals.items():
         for batch_size, ratio in ((32, 8), (512, 1.28)):
+            if only not in (None, f"{name}:{batch_size}"):
+                continue
             work = [*preset, *SMALL_REPLAY, f"learner.batch_size={batch_size}", f"replay.ratio={ratio}"]
             work += ["learner.device=cpu", *words]
             ours, theirs = [], []

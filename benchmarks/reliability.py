@@ -1,6 +1,7 @@
 """Long runs, through the command line: one under random kills, one left alone."""
 
 import json
+import os
 import random
 import signal
 import subprocess
@@ -88,22 +89,53 @@ def _mended(driver: psutil.Popen, run: Path, restarts: int) -> None:
     _until(driver, run, lambda now: now["updates"] > seen["updates"] and now["frames"] > seen["frames"])
 
 
+def _probe_seconds(learner: psutil.Process) -> float:
+    """Processor time of a small convolution, on the core of the process's busiest thread."""
+    import torch
+
+    from apexq_core.device import compute_dtype
+
+    torch.set_num_threads(1)
+    pixels, weights = (
+        torch.ones(n, 64, side, side).to(compute_dtype("cpu", "mixed")) for n, side in ((32, 21), (16, 2))
+    )
+    pixels = pixels.contiguous(memory_format=torch.channels_last)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(
+        0, {psutil.Process(max(learner.threads(), key=lambda each: each.user_time).id).cpu_num()}
+    )
+    torch.conv2d(pixels, weights)
+    start = time.thread_time()
+    for _ in range(4):
+        torch.conv2d(pixels, weights)
+    seconds = time.thread_time() - start
+    os.sched_setaffinity(0, cores)
+    return seconds
+
+
 def soak(run: Path, capacity: int, turnovers: int, words: Sequence[str]) -> Result:
-    """The rate and the memory of all processes, over each turnover after the replay first fills."""
+    """The rate and the memory of all processes, over each turnover after the replay first fills.
+
+    A shared machine's speed drifts, so a fixed piece of work is timed on the learner's core as well.
+    """
     frames = 4 * capacity * (turnovers + 2)
     driver = launch(
         "train", "pong", "--out", run, f"replay.capacity={capacity}", f"stop.frames={frames}", *words
     )
-    marks, memory = [], []
+    marks, memory, probes = [], [], []
     try:
         for turnover in range(1, turnovers + 2):
-            samples = []
+            samples, probed = [], []
             while (now := _until(driver, run, bool))["env_steps"] < turnover * capacity:
                 with suppress(psutil.NoSuchProcess):
                     family = [driver, *driver.children(recursive=True)]
                     samples.append(sum(each.memory_full_info().pss for each in family))
-                time.sleep(2)
+                    learner = role_processes(driver)["Learner"]
+                for _ in range(8):
+                    probed.append(_probe_seconds(learner))
+                    time.sleep(0.25)
             marks.append(now)
+            probes.append(fmean(probed))
             memory.append(round(fmean(samples) / 1e6))
     finally:
         driver.terminate()
@@ -113,6 +145,7 @@ def soak(run: Path, capacity: int, turnovers: int, words: Sequence[str]) -> Resu
             round((end["updates"] - start["updates"]) / (end["seconds"] - start["seconds"]), 1)
             for start, end in pairwise(marks)
         ],
+        "probe_milliseconds": [round(1000 * seconds, 3) for seconds in probes[1:]],
         "megabytes": memory[1:],
         "replay_megabytes": [round(mark["replay_bytes"] / 1e6, 1) for mark in marks[1:]],
         "checkpoint_megabytes": round(sum(path.stat().st_size for path in run.rglob("*.safetensors")) / 1e6),
