@@ -86,7 +86,7 @@ class AtariTask:
     @cached_property
     def spec(self) -> Spec:
         names = self.make(1, 1, self.env.max_episode_frames).action_names
-        return Spec(ATARI_FRAME_SHAPE, ATARI_STACK, len(names), None, names, self.encoder)
+        return Spec(ATARI_FRAME_SHAPE, ATARI_STACK, len(names), action_names=names, encoder=self.encoder)
 
     def film(self, max_episode_frames: int) -> FilmedAtari:
         return FilmedAtari(self.env, max_episode_frames)

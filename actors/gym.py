@@ -16,7 +16,7 @@ MAX_ACTIONS = 2**16  # a chunk stores an action in two bytes
 MAX_CLASSES = 100_000  # each is an input of the network
 
 
-def spec_of(env: gymnasium.Env, encoder: Callable[..., Any] | None = None) -> Spec:
+def spec_of(env: gymnasium.Env) -> Spec:
     """Raises InputError for spaces that apexq cannot learn."""
     actions: Any = env.action_space
     seen = _observation(env.observation_space)
@@ -24,12 +24,10 @@ def spec_of(env: gymnasium.Env, encoder: Callable[..., Any] | None = None) -> Sp
         raise InputError(
             f"its actions are {_short(actions)}; apexq takes a Discrete of up to {MAX_ACTIONS:,}"
         )
-    if actions.start != 0:
-        raise InputError(f"its actions are {actions}; number them from 0")
-    count = int(actions.n)
+    count, first = int(actions.n), int(actions.start)
     meanings: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
-    names = tuple(map(str, meanings if len(meanings) == count else range(count)))
-    return Spec(seen.frame_shape, 1, count, seen, names, encoder)
+    names = tuple(map(str, meanings if len(meanings) == count else range(first, first + count)))
+    return Spec(seen.frame_shape, 1, count, seen, names, first)
 
 
 def _observation(space: spaces.Space) -> Observation:
@@ -51,11 +49,13 @@ def _short(space: spaces.Space) -> str:
 
 
 class GymGames:
-    def __init__(self, envs: list[gymnasium.Env], seen: Observation, max_episode_frames: int) -> None:
+    def __init__(self, envs: list[gymnasium.Env], spec: Spec, max_episode_frames: int) -> None:
+        assert spec.observation is not None
+        self._seen, self._first_action = spec.observation, spec.first_action
         self._envs: list[gymnasium.Env] = [
             gymnasium.wrappers.TimeLimit(env, max_episode_frames) for env in envs
         ]
-        self._seen, self.steps_per_second = seen, envs[0].metadata.get("render_fps") or 30
+        self.steps_per_second = envs[0].metadata.get("render_fps") or 30
 
     def reset(self, seeds: np.ndarray) -> Outcome:
         return self._outcome(
@@ -63,7 +63,7 @@ class GymGames:
         )
 
     def send(self, actions: np.ndarray) -> None:
-        self._actions = actions.tolist()
+        self._actions = (actions + self._first_action).tolist()
 
     def recv(self) -> Outcome:
         steps = zip(self._envs, self._actions, self._over, strict=True)
@@ -104,15 +104,10 @@ class GymTask:
     spec: Spec
 
     def make(self, count: int, threads: int, max_episode_frames: int) -> GymGames:
-        return self._games([self.factory() for _ in range(count)], max_episode_frames)
+        return GymGames([self.factory() for _ in range(count)], self.spec, max_episode_frames)
 
     def film(self, max_episode_frames: int) -> GymGames:
         parameters = inspect.signature(self.factory).parameters.values()
         renders = any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
-        return self._games(
-            [self.factory(render_mode="rgb_array") if renders else self.factory()], max_episode_frames
-        )
-
-    def _games(self, envs: list[gymnasium.Env], max_episode_frames: int) -> GymGames:
-        assert self.spec.observation is not None
-        return GymGames(envs, self.spec.observation, max_episode_frames)
+        env = self.factory(render_mode="rgb_array") if renders else self.factory()
+        return GymGames([env], self.spec, max_episode_frames)

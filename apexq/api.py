@@ -57,8 +57,10 @@ def train(
 
     layers = _layers(game, overrides, config)
     with _prepared(lambda machine: resolve(preset, layers, machine), address) as (resolved, machine, task):
+        from apexq.board import check_redis
         from apexq.driver import run
 
+        check_redis(resolved.config.redis_url)
         if out is None:
             folder = RunFolder.create_under(Path("runs"), *resolved)
         else:
@@ -87,6 +89,8 @@ def resume(
         resolved, machine, task = stack.enter_context(_prepared(fit, address))
         resuming.check_own_code(resolved.config, task, checkpoint)
         del checkpoint
+        if changes.get("redis_url"):  # one that the run had before may be gone, which never stops training
+            board.check_redis(resolved.config.redis_url)
         if reason := resuming.already_stopped(resolved.config, past, folder.summary()):
             text = f"{folder.path} has reached stop.{reason}; to go on, raise that or set it to null"
             if changes:
@@ -218,8 +222,7 @@ def cluster_address(address: str | None) -> str | None:
 def _prepared(
     fit: Callable[["Machine"], "Resolved"], address: str | None
 ) -> Iterator[tuple["Resolved", "Machine", "Task"]]:
-    """Settle the settings, check Redis and join the cluster. Mistakes show here, before a file changes."""
-    from apexq import board
+    """Settle the settings and join the cluster. Mistakes show here, before a file changes."""
     from apexq.machine import this_machine
     from apexq.ray_start import actor_room, joined
     from apexq.tasks import make_task
@@ -229,7 +232,6 @@ def _prepared(
     resolved = fit(machine if cluster is None else replace(machine, cluster_cores=1))
     if resolved.config.runtime == "serial" and address is not None:
         raise InputError("--address needs runtime=ray")
-    board.check_redis(resolved.config.redis_url)
     check_wandb(resolved.config)
     task = make_task(resolved.config)
 

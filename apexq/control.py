@@ -84,7 +84,7 @@ class Control:
                     self._requests.put(count)
             except InputError as error:
                 if not down:
-                    self._folder.notice(f"{error} Training goes on.")
+                    self._folder.notice(f"{str(error).rstrip('.')}. Training goes on.")
                 down = True
             except OSError:  # the driver's own next write will report the disk
                 pass

@@ -42,10 +42,11 @@ class GreedyPolicy:
 
     def __init__(self, agent: Agent) -> None:
         self._model = _ActionValues(agent).eval()
+        self._first_action = agent.task.spec.first_action
         self.action_meanings = list(agent.task.spec.action_names)
 
     def __call__(self, observation: Any) -> Any:
-        actions = self.q_values(observation).argmax(axis=-1)
+        actions = self.q_values(observation).argmax(axis=-1) + self._first_action
         return actions if actions.ndim else int(actions)
 
     def q_values(self, observation: Any) -> np.ndarray:

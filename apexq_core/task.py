@@ -34,6 +34,7 @@ class Spec:
     actions: int
     observation: Observation | None = None  # None if frames are grey pictures, as Atari's are
     action_names: tuple[str, ...] = ()
+    first_action: int = 0  # the environment's number for action 0
     encoder: Callable[[tuple[int, ...]], Any] | None = None  # the user's own; see network.encoder
 
 

@@ -104,6 +104,14 @@ def test_a_wrong_password_is_named_and_never_shown(redis, words, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_resume_goes_on_without_the_redis_that_the_run_had(redis, tmp_path):
+    changes = {"runtime": "serial", "stop.frames": 100, "redis_url": redis.url}
+    apexq.train("CartPole-v1", changes, out=tmp_path, quiet=True)
+    redis.kill()
+    assert apexq.resume(tmp_path, {"stop.frames": 3000}, quiet=True)["updates"]
+    assert "Training goes on" in (tmp_path / "run.log").read_text()
+
+
 def test_doctor_reports_this_machine_and_redis(redis, tmp_path, monkeypatch):
     wrong = test_cli.apexq("doctor", "--redis-url", redis.bare_url, cwd=tmp_path)
     assert wrong.returncode == 1 and "Problem: Redis" in wrong.stdout and "ale-py 0." in wrong.stdout

@@ -24,7 +24,7 @@ QUICK = {"runtime": "serial", "learner.device": "cpu", "eval.time_share": 0}
 class Counter(gymnasium.Env):
     """Pays 5 a step and shows the step's number everywhere, in one array that it reuses."""
 
-    action_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(2, start=-1)
 
     def __init__(self, space):
         self.observation_space, self.shown = space, np.zeros(space.shape, space.dtype)
@@ -34,6 +34,7 @@ class Counter(gymnasium.Env):
         return self.shown, {}
 
     def step(self, action):
+        assert action in (-1, 0)
         self.shown += 1
         return self.shown, 5.0, bool(self.shown.max() == 9), False, {}
 
@@ -107,7 +108,7 @@ def test_observations_and_rewards_arrive_untouched_and_the_policy_takes_them(spa
     actor.online.load_arrays(RunFolder(tmp_path).checkpoints.policy("best")[1].arrays)
     acted = actor.online(torch.tensor(task.spec.observation.frames(observations))[:, None])
     assert policy.q_values(observations) == pytest.approx(acted.numpy(), abs=1e-5)
-    assert policy(observations[0]) == acted[0].argmax()
+    assert policy(observations[0]) == acted[0].argmax() - 1
 
 
 @pytest.mark.parametrize("game", ["CartPole-v1", "FrozenLake-v1"])
