@@ -93,7 +93,7 @@ def resume(
             board.check_redis(resolved.config.redis_url)
         if reason := resuming.already_stopped(resolved.config, past, folder.summary()):
             text = f"{folder.path} has reached stop.{reason}; to go on, raise that or set it to null"
-            if changes:
+            if any(saved.get(key) != value for key, value in changes.items()):
                 raise InputError(text)
             if not quiet:
                 print(text)

@@ -137,7 +137,7 @@ def broadcast(preset: str) -> runs.Result:
             max_worker_port=0,
             dashboard_agent_listen_port=0,
         )
-        with patch.dict(os.environ, LOCAL):  # it ends with the session, as this process's other children do
+        with patch.dict(os.environ, LOCAL):  # it is ended with the first node
             Node(second, head=False, shutdown_at_exit=False, spawn_reaper=False)
 
         @ray.remote(resources={"far": 1})

@@ -157,10 +157,10 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
             healthy(host, name)
         # The worker has no copy of this module.
         shutil.copy(ROOT / "examples/catch.py", head.home)
-        head.run(
-            "cd; apexq train catch:make network.encoder=catch:encoder stop.frames=4e3 --address auto --out o"
-        )
-        assert json.loads((head.home / "o/summary.json").read_text())["episodes"] > 600
+        own = "catch:make network.encoder=catch:encoder stop.frames=4e3"
+        head.run(f"cd; apexq sweep {own} --address auto --out own")
+        (played,) = head.home.glob("own/*/summary.json")
+        assert json.loads(played.read_text())["episodes"] > 600
 
         worker.start(script("train", "entrypoint", "command"))
 

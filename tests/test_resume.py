@@ -226,7 +226,8 @@ def test_a_change_that_cannot_work_is_refused_by_name_and_nothing_is_touched(run
 
 def test_a_finished_run_is_left_as_it_is(run):
     before = contents(run.path)
-    assert apexq.resume(run.path, quiet=True)["status"] == "finished"
+    for unchanged in ({}, {"stop.frames": 3000}):
+        assert apexq.resume(run.path, unchanged, quiet=True)["status"] == "finished"
     assert contents(run.path) == before
 
 
