@@ -60,10 +60,9 @@ class Actor:
 
     def anneal(self, run_env_steps: int, actors: int | None = None) -> None:
         """Tell the actor how far the whole run has come, and how many actors it has if it was scaled."""
-        config = self._config.actors
-        if actors is not None and actors != config.count:
-            config = config.model_copy(update={"count": actors})
-        self.epsilons = epsilons(config, self._index, run_env_steps)
+        if actors is not None and actors != self._config.actors.count:
+            self._config = self._config.with_actors(actors)
+        self.epsilons = epsilons(self._config.actors, self._index, run_env_steps)
 
     def step(self) -> Chunks | None:
         """Advance one group of games by one env step; return any chunks that this completes."""

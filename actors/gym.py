@@ -80,7 +80,7 @@ class GymGames:
                 'the environment draws no picture; its factory should take render_mode="rgb_array"'
             )
         pixels = np.atleast_3d(self._latest.frame[0].reshape(self._seen.shape))
-        pixels = np.moveaxis(pixels, 0, -1) if pixels.shape[0] <= 4 < pixels.shape[2] else pixels
+        pixels = np.moveaxis(pixels, 0, -1) if self._seen.channels_first else pixels
         return pixels if pixels.shape[2] == 3 else pixels[..., -1:].repeat(3, axis=2)
 
     @staticmethod

@@ -60,9 +60,8 @@ class Control:
         config, count = self._config, self._count
         if not self._requests.empty():
             count, self._filling = self._requests.get(), False
-            actors = config.actors.model_copy(update={"count": count})
             auto = {key: value for key, value in self._folder.auto().items() if key != "actors.count"}
-            self._folder.write_settings(config.model_copy(update={"actors": actors}), auto)
+            self._folder.write_settings(config.with_actors(count), auto)
         elif self._filling and time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + ROOM_SECONDS
             # Never lower: the actors of a lost node wait, and so ask the autoscaler for another.

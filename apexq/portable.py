@@ -24,10 +24,7 @@ class _ActionValues(nn.Module):
         self.network = make_network(agent.config.network, spec).freeze()
         self.network.load_arrays(agent.weights.arrays)
         self._trunk = self.network.trunk()
-        seen = spec.observation
-        self.shape, self.dtype = (
-            (seen.shape, seen.dtype) if seen else ((spec.stack, *spec.frame_shape), "uint8")
-        )
+        self.shape, self.dtype = spec.state.shape, spec.state.dtype
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.network.q_values(self.network.observed(observations), self._trunk)

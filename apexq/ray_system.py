@@ -85,8 +85,7 @@ class RaySystem:
         return self._supervise()
 
     def scale(self, count: int) -> None:
-        actors = self._config.actors.model_copy(update={"count": count})
-        self._config = self._config.model_copy(update={"actors": actors})
+        self._config = self._config.with_actors(count)
         while len(self.actors) > count:
             self._retire(self.actors.pop())
         for actor in self.actors:

@@ -123,13 +123,9 @@ class Sweep:
         )
         score = RunFolder(self._folder / name).summary().get("eval_score")
         done = sum(each != "waiting" for each in self._statuses.values())
-        detail = (
-            f"; see {self._log(name)}"
-            if status == "failed"
-            else ""
-            if score is None
-            else f", score {score:,.1f}"
-        )
+        detail = "" if score is None else f", score {score:,.1f}"
+        if status == "failed":
+            detail = f"; see {self._log(name)}"
         self._say(f"[{done}/{len(self._cells)}] {name} {status}{detail}")
 
     def _report(self) -> None:

@@ -224,6 +224,9 @@ class Config(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     recovery: RecoveryConfig = RecoveryConfig()
 
+    def with_actors(self, count: int) -> "Config":
+        return self.model_copy(update={"actors": self.actors.model_copy(update={"count": count})})
+
     @property
     def own_code(self) -> bool:
         """Whether the environment or the network is not apexq's."""

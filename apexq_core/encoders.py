@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from apexq_core.config import NetworkConfig
 from apexq_core.network import Network, QNetwork
-from apexq_core.task import Observation, Spec
+from apexq_core.task import Spec
 
-MAX_PLANES = 4  # an image whose first side is at most this long, and its last longer, has channels first
 MIN_SPREAD = 1e-3  # a feature that varies less in the warm-up is not scaled
 FINE_SIDE = 12  # convolutions halve an image until it is about this small
 
@@ -31,7 +30,7 @@ class EncoderNetwork(Network):
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.config = config
-        self._seen = seen = spec.observation or Observation("image", (spec.stack, *spec.frame_shape), "uint8")
+        self._seen = seen = spec.state
         size = math.prod(seen.shape) if seen.kind == "vector" else 1
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
@@ -55,7 +54,7 @@ class EncoderNetwork(Network):
         pixels = observations.float() / (255 if seen.dtype == "uint8" else 1)
         if len(seen.shape) == 2:
             return pixels[:, None]
-        return pixels if seen.shape[0] <= MAX_PLANES < seen.shape[2] else pixels.permute(0, 3, 1, 2)
+        return pixels if seen.channels_first else pixels.permute(0, 3, 1, 2)
 
     def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
         return self._head(self.hidden(self.encoder(x).flatten(1)))

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+MAX_PLANES = 4
+
 
 class Observation(NamedTuple):
     """What a Gymnasium environment shows. It is stored as a frame of one row: the bytes of its values."""
@@ -18,6 +20,11 @@ class Observation(NamedTuple):
     @property
     def frame_shape(self) -> tuple[int, int]:
         return 1, int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+    @property
+    def channels_first(self) -> bool:
+        """Of an image: its first side could be channels, and its last could not."""
+        return len(self.shape) == 3 and self.shape[0] <= MAX_PLANES < self.shape[2]
 
     def frames(self, observations: Any) -> np.ndarray:
         """[N, *shape] -> uint8 [N, 1, bytes]."""
@@ -36,6 +43,11 @@ class Spec:
     action_names: tuple[str, ...] = ()
     first_action: int = 0  # the environment's number for action 0
     encoder: Callable[[tuple[int, ...]], Any] | None = None  # the user's own; see network.encoder
+
+    @property
+    def state(self) -> Observation:
+        """A state as users hold it. A stack of grey frames is an image with a channel for each."""
+        return self.observation or Observation("image", (self.stack, *self.frame_shape), "uint8")
 
 
 ATARI_FRAME_SHAPE = (84, 84)
