@@ -9,7 +9,7 @@ from statistics import median
 import click
 
 from apexq.machine import this_machine
-from benchmarks import emulator, peers, reliability, runs
+from benchmarks import ablations, emulator, peers, reliability, runs
 from benchmarks.results import Results, alone
 
 NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
@@ -94,6 +94,24 @@ def games(
                 minutes=minutes,
                 **alone(peers.sb3_zoo_score, game, minutes),
             )
+
+
+@cli.command("ablations")
+@click.option("--switch", "switches", multiple=True, default=list(ablations.SWITCHES))
+@click.option("--game", "games", multiple=True, default=ablations.GAMES, show_default=True)
+@click.option("--frames", default=600_000, show_default=True)
+@_words
+@click.pass_obj
+def ablate(
+    results: Results, switches: Sequence[str], games: Sequence[str], frames: int, words: Sequence[str]
+) -> None:
+    """The default preset's scores with one switch changed."""
+    for switch in switches:
+        for game in games:
+            run, changes = results.new_run(switch), [*ablations.SWITCHES[switch], *words]
+            played = ablations.score(game, run, frames, changes)
+            results.add("ablation", switch=switch, game=game, frames=frames, words=words, **played)
+            shutil.rmtree(run)
 
 
 @cli.command()
