@@ -1,4 +1,4 @@
-"""The actor role: plays many games ε-greedily and emits chunks."""
+"""The actor role: plays many games and emits chunks."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from itertools import cycle
 
 import numpy as np
 
-from actors.exploration import epsilon_greedy, epsilons
-from actors.policy import Policy, acting_network
+from actors.behaviours import PolicyBehaviour, QBehaviour
+from actors.exploration import epsilons
+from actors.policy import acting_network
 from actors.recorder import Recorder
 from apexq_core.chunk import Chunks, Layout
 from apexq_core.config import Config, EnvConfig
 from apexq_core.messages import ActorStats, Version, Weights
+from apexq_core.network import HeadedNetwork
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 
@@ -22,9 +24,10 @@ class _Group:
 
     members: slice  # of the actor's games
     games: Games
-    policy: Policy
+    behaviour: QBehaviour | PolicyBehaviour
     recorder: Recorder
     seen: Outcome
+    first: np.ndarray  # whether `seen` starts an episode
     score: np.ndarray
     running: bool = False
 
@@ -49,7 +52,7 @@ class Actor:
         self._scores: deque[float] = deque(maxlen=config.actors.envs)
         self.anneal(0)
         # With a GPU, one group of games is emulated while the other waits for the network.
-        groups = min(config.actors.envs, 2 if config.actors.device == "cuda" else 1)
+        groups = min(config.actors.envs, 2 if config.actors.device == "cuda" and not config.on_policy else 1)
         self._groups = cycle([self._group(task, slice(first, None, groups)) for first in range(groups)])
 
     def load(self, online: Weights, target: Weights | None = None) -> None:
@@ -63,54 +66,56 @@ class Actor:
         if actors is not None and actors != self._config.actors.count:
             self._config = self._config.with_actors(actors)
         self.epsilons = epsilons(self._config.actors, self._index, run_env_steps)
+        if self._config.network.noisy:
+            self.epsilons[:] = 0
 
     def step(self) -> Chunks | None:
         """Advance one group of games by one env step; return any chunks that this completes."""
         assert self.version is not None, "an actor needs weights before it can play"
         group = next(self._groups)
-        first = self._collect(group) if group.running else np.ones(len(group.score), bool)
-        seen = group.seen
-        q, value = group.policy(seen.frame, first)
-        # An untrained network would hold one action down, so the warm-up is played at random.
-        action = epsilon_greedy(q, self.epsilons[group.members] if self.version.update else 1.0, self._rng)
+        on_policy = self._config.on_policy
+        if group.running:
+            self._collect(group)
+            # Before the next action, which belongs to the next chunk and so to its weights.
+            if on_policy and (chunks := group.recorder.flush()) is not None:
+                return chunks
+        # An untrained Q-network would hold one action down, so the warm-up is played at random.
+        epsilon = self.epsilons[group.members] if self.version.update else 1.0
+        action, notes = group.behaviour.act(group.seen.frame, group.first, epsilon)
         group.games.send(action)
         group.running = True
-        last = seen.terminated | seen.truncated
-        group.recorder.act(seen.frame, first, last, action, q, value, self.version.update)
-        return group.recorder.flush()
+        group.recorder.act(action, notes, self.version.update)
+        return None if on_policy else group.recorder.flush()
 
     def stats(self) -> ActorStats:
         return ActorStats(
             self._env_steps, self._episodes, list(self._scores), self.version and self.version.update
         )
 
-    def _collect(self, group: _Group) -> np.ndarray:
-        """Take in the result of the group's last actions. Returns which games have started anew."""
+    def _collect(self, group: _Group) -> None:
+        """Take in the result of the group's last actions."""
         before, seen = group.seen, group.games.recv()
-        group.seen = seen
-        first = before.terminated | before.truncated
+        first, last = before.terminated | before.truncated, seen.terminated | seen.truncated
+        group.seen, group.first, group.running = seen, first, False
         group.recorder.result(*as_learned(self._config.env, before, seen), seen.truncated)
+        group.recorder.see(seen.frame, first, last)
         self._env_steps += int(np.count_nonzero(~first))
         group.score = np.where(first, 0, group.score + seen.reward)
-        finished = group.score[seen.terminated | seen.truncated].tolist()
+        finished = group.score[last].tolist()
         self._episodes += len(finished)
         self._scores.extend(finished)
-        return first
 
     def _group(self, task: Task, members: slice) -> _Group:
-        config, count = self._config, len(self.epsilons[members])
+        config, count, spec = self._config, len(self.epsilons[members]), task.spec
         games = task.make(count, config.actors.threads, config.env.max_episode_frames)
-        return _Group(
-            members,
-            games,
-            Policy(task.spec, count, self.online, self.target, config.learner.double),
-            Recorder(
-                task.spec,
-                Layout.of(config, task.spec.stack),
-                count,
-                config.learner.gamma,
-                config.flush_phases,
-            ),
-            games.reset(game_seeds(self._rng, count)),
-            np.zeros(count),
-        )
+        seen, first = games.reset(game_seeds(self._rng, count)), np.ones(count, bool)
+        behaviour: QBehaviour | PolicyBehaviour
+        if isinstance(self.online, HeadedNetwork):
+            assert isinstance(self.target, HeadedNetwork | None)
+            behaviour = QBehaviour(config, spec, count, self.online, self.target, self._rng)
+        else:
+            behaviour = PolicyBehaviour(spec, count, self.online, self._rng)
+        layout = Layout.of(config, spec.stack)
+        recorder = Recorder(spec, layout, count, config.learner.gamma, behaviour, config.flush_phases)
+        recorder.see(seen.frame, first, ~first)
+        return _Group(members, games, behaviour, recorder, seen, first, np.zeros(count))

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actors.exploration import epsilon_greedy
+from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy, acting_network
+from apexq_core.actor_critic import ActorCritic
 from apexq_core.config import Config
 from apexq_core.messages import Arrays
 from apexq_core.seeds import Stream, game_seeds, generator
@@ -29,8 +30,9 @@ class _Lane:
 
 class Step(NamedTuple):
     episode: int
-    q: np.ndarray  # [A] for `before`
+    q: np.ndarray  # [A] for `before`: action values, or log-probabilities
     action: int
+    value: float  # the return that the network expects
     before: Outcome  # these two are of one game
     after: Outcome
 
@@ -48,6 +50,7 @@ class Evaluator:
         self._config, self._task = config.eval, task
         self._rng = generator(config.seed, stream, incarnation=incarnation)
         self._network = acting_network(config, task.spec)
+        self._sampling = config.draws_actions
         self._games: list[Games] = []
         self.watch: Callable[[Step], None] | None = None  # is shown every step
 
@@ -65,19 +68,24 @@ class Evaluator:
             _Lane(game, deque(range(index, episodes, len(games))), game.reset(game_seeds(self._rng, 1)))
             for index, game in enumerate(games)
         ]
-        self._policy = Policy(self._task.spec, len(games), self._network)
+        network = self._network
+        read = network.log_probs_and_values if self.watch and isinstance(network, ActorCritic) else None
+        self._policy = Policy(self._task.spec, len(games), network, read)
         self._scores = [0.0] * episodes
 
     def step(self) -> list[float] | None:
         """Advance every unfinished game by one env step."""
         lanes, threads = self._lanes, self._config.threads
         frames = np.concatenate([lane.seen.frame for lane in lanes])
-        q, _ = self._policy(frames, np.array([lane.first for lane in lanes]))
-        actions = epsilon_greedy(q, self._config.epsilon, self._rng)
+        q, *values = self._policy(frames, np.array([lane.first for lane in lanes]))
+        actions = (
+            sampled(q, self._rng) if self._sampling else epsilon_greedy(q, self._config.epsilon, self._rng)
+        )
+        value = values[0] if values else q[np.arange(len(q)), actions]
         for index in range(len(lanes) + threads):  # at most `threads` games are between send and recv
             if index >= threads:
                 done = index - threads
-                self._collect(lanes[done], q[done], int(actions[done]))
+                self._collect(lanes[done], q[done], int(actions[done]), float(value[done]))
             if index < len(lanes):
                 lanes[index].game.send(actions[index : index + 1])
         self._lanes = [lane for lane in lanes if lane.episodes]
@@ -85,10 +93,10 @@ class Evaluator:
             self._policy.keep(np.flatnonzero([bool(lane.episodes) for lane in lanes]))
         return None if self._lanes else self._scores
 
-    def _collect(self, lane: _Lane, q: np.ndarray, action: int) -> None:
+    def _collect(self, lane: _Lane, q: np.ndarray, action: int, value: float) -> None:
         before, lane.seen, lane.first = lane.seen, lane.game.recv(), False
         if self.watch is not None:
-            self.watch(Step(lane.episodes[0], q, action, before, lane.seen))
+            self.watch(Step(lane.episodes[0], q, action, value, before, lane.seen))
         self._scores[lane.episodes[0]] += float(lane.seen.reward[0])
         if lane.seen.terminated[0] or lane.seen.truncated[0]:
             lane.episodes.popleft()

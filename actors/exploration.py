@@ -1,4 +1,4 @@
-"""How often each game takes a random action."""
+"""How actions are left to chance."""
 
 import numpy as np
 
@@ -23,3 +23,8 @@ def epsilon_greedy(q: np.ndarray, epsilon: np.ndarray | float, rng: np.random.Ge
     """An action for each row of `q` [G, A]."""
     games, actions = q.shape
     return np.where(rng.random(games) < epsilon, rng.integers(actions, size=games), q.argmax(axis=1))
+
+
+def sampled(log_probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An action for each row of `log_probs` [G, A], by the Gumbel-max trick."""
+    return (log_probs + rng.gumbel(size=log_probs.shape)).argmax(axis=1)

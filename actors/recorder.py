@@ -1,9 +1,11 @@
 """Turns the steps of a group of games into chunks."""
 
+from typing import Protocol
+
 import numpy as np
 
-from apexq_core.chunk import ROW, Blocks, Chunks, Codec, Layout
-from apexq_core.returns import n_step_returns
+from apexq_core.chunk import Blocks, Chunks, Codec, Layout
+from apexq_core.returns import NStep, n_step_returns
 from apexq_core.task import Spec
 
 _STEP = np.dtype(
@@ -12,8 +14,6 @@ _STEP = np.dtype(
         ("acted", bool),  # false at the last frame of an episode, and before the first step
         ("action", np.uint16),
         ("version", np.uint32),
-        ("q_taken", np.float32),
-        ("value", np.float32),
         ("reward", np.float32),
         ("terminated", bool),
         ("truncated", bool),
@@ -21,13 +21,26 @@ _STEP = np.dtype(
 )
 
 
-class Recorder:
-    """A ring of the last `layout.frames` steps. Call `act`, `flush` and `result` in turn."""
+class Annotator(Protocol):
+    row: np.dtype  # of the chunks; a note goes into the column of its name, if there is one
+    notes: np.dtype
 
-    def __init__(self, spec: Spec, layout: Layout, games: int, gamma: float, phases: int = 1) -> None:
-        self._layout, self._gamma = layout, gamma
+    def priorities(self, notes: np.ndarray, next_notes: np.ndarray, returns: NStep) -> np.ndarray:
+        """For steps [T, G], from their notes and those of the states that they bootstrap from."""
+
+
+class Recorder:
+    """A ring of the last `layout.frames` steps. Call `see`, `act` and `result` in turn.
+
+    Call `flush` once after each `see`: after `act` too, if priorities need its notes.
+    """
+
+    def __init__(
+        self, spec: Spec, layout: Layout, games: int, gamma: float, annotator: Annotator, phases: int = 1
+    ) -> None:
+        self._layout, self._gamma, self._annotator = layout, gamma, annotator
         self._frames = np.zeros((games, layout.frames, *spec.frame_shape), np.uint8)
-        self._steps = np.zeros((layout.frames, games), _STEP)
+        self._steps = np.zeros((layout.frames, games), _STEP.descr + annotator.notes.descr)
         self._time = -1
         self._codec = Codec()
         phases = min(phases, games, layout.length)
@@ -35,25 +48,21 @@ class Recorder:
             phase * layout.length // phases: np.arange(phase, games, phases) for phase in range(phases)
         }
 
-    def act(
-        self,
-        frame: np.ndarray,
-        first: np.ndarray,
-        last: np.ndarray,
-        action: np.ndarray,
-        q: np.ndarray,
-        value: np.ndarray,
-        version: int,
-    ) -> None:
-        """Record what each game saw, whether that starts or ends an episode, and what it chose."""
+    def see(self, frame: np.ndarray, first: np.ndarray, last: np.ndarray) -> None:
+        """Record what each game shows, and whether that starts or ends an episode."""
         depth = self._steps[self._time % len(self._steps)]["depth"]
         self._time += 1
         now = self._time % len(self._steps)
         self._frames[:, now] = frame
         step = self._steps[now]
         step["depth"] = np.where(first, 1, np.minimum(depth + 1, self._layout.stack))
-        step["acted"], step["action"], step["version"] = ~last, action, version % 2**32
-        step["q_taken"], step["value"] = q[np.arange(len(q)), action], value
+        step["acted"] = ~last
+
+    def act(self, action: np.ndarray, notes: dict[str, np.ndarray], version: int) -> None:
+        step = self._steps[self._time % len(self._steps)]
+        step["action"], step["version"] = action, version % 2**32
+        for name, note in notes.items():
+            step[name] = note
 
     def result(self, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> None:
         """Record what came of the last actions."""
@@ -72,14 +81,14 @@ class Recorder:
         returns = n_step_returns(
             past["reward"], past["terminated"], past["truncated"], self._gamma, layout.n_step
         )
-        next_value = np.take_along_axis(steps["value"], np.arange(layout.length)[:, None] + returns.span, 0)
-        td_error = returns.reward + returns.discount * next_value - own["q_taken"]
+        following = np.take_along_axis(steps, np.arange(layout.length)[:, None] + returns.span, 0)
+        td_error = self._annotator.priorities(own, following, returns)
 
-        rows = np.empty(own.shape, ROW)
+        rows = np.empty(own.shape, self._annotator.row)
+        for name in {*(rows.dtype.names or ())} & {*(own.dtype.names or ())}:
+            rows[name] = own[name]
         rows["reward"], rows["discount"] = returns.reward, returns.discount
         rows["span"] = returns.span * own["acted"]
-        for name in ("action", "depth", "version"):
-            rows[name] = own[name]
         useful = own["acted"].any(axis=0)
         if not useful.any():
             return None

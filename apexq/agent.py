@@ -10,6 +10,7 @@ from apexq import settings, sizing
 from apexq.checkpoints import Choice
 from apexq.machine import this_machine
 from apexq.run_folder import RunFolder
+from apexq.scopes import refuse_idle
 from apexq.tasks import make_task
 from apexq_core.config import Config
 from apexq_core.errors import InputError
@@ -21,6 +22,7 @@ PLAYING_KEYS = (
     "env.sticky_actions",
     "env.max_noops",
     "eval.episodes",
+    "eval.greedy",
     "eval.epsilon",
     "eval.max_episode_frames",
     "eval.threads",
@@ -56,13 +58,14 @@ class Agent:
         device = "cpu" if config.own_code else machine.device
         defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
         config = settings.validate(saved | defaults | changes)
+        refuse_idle([changes], config)
         sizing.check_consistent(config)
         choice, weights = folder.checkpoints.policy(choice)
         task = make_task(config)
 
         from apexq_core.encoders import make_network
 
-        if not make_network(config.network, task.spec).fits(weights.arrays):
+        if not make_network(config, task.spec).fits(weights.arrays):
             raise InputError(
                 f"the checkpoint in {folder.path} does not fit the game and network of its config.yaml"
             )
@@ -77,7 +80,8 @@ class Agent:
             "sticky_actions": env.sticky_actions,
             "max_noops": env.max_noops,
             "frame_skip": env.frame_skip,
-            "epsilon": played.epsilon,
+            **({"greedy": played.greedy} if self.config.on_policy else {}),
+            "epsilon": 0 if self.config.draws_actions else played.epsilon,
             "max_episode_frames": played.max_episode_frames,
             "seed": self.config.seed,
         }

@@ -19,6 +19,7 @@ from apexq.settings import Settings
 from apexq_core.errors import InputError
 
 RATE_LINES = 100  # of each run's metrics, for its throughput
+IDLE = "n/a"  # stands for a setting that does not apply to a run
 # These do not change what is learned.
 INCIDENTAL = (
     "seed",
@@ -41,7 +42,9 @@ class Run:
     @classmethod
     def read(cls, path: Path, name: str) -> "Run":
         folder = RunFolder(path)
-        values = settings.of(settings.validate(folder.settings()))
+        values = dict.fromkeys(settings.FIELDS, IDLE) | settings.in_force(
+            settings.validate(folder.settings())
+        )
         sized = {key for key, value in folder.auto().items() if values.get(key) == value} - {
             "replay.capacity"
         }
@@ -95,7 +98,9 @@ def find_runs(places: Sequence[str | os.PathLike[str]]) -> list[Run]:
 
 def differing_keys(runs: Sequence[Run]) -> list[str]:
     keys = [key for key in settings.FIELDS if not key.startswith(INCIDENTAL)]
-    return [key for key in keys if len({json.dumps(run.settings[key]) for run in runs}) > 1]
+    return [
+        key for key in keys if len({json.dumps(run.settings[key]) for run in runs} - {json.dumps(IDLE)}) > 1
+    ]
 
 
 def variants(runs: Sequence[Run], keys: Sequence[str]) -> list[list[Run]]:

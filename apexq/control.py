@@ -51,8 +51,7 @@ class Control:
             thread.join(FAREWELL_SECONDS)
 
     def publish(self, summary: Line) -> None:
-        paced = self._config.replay.ratio is not None
-        extra = {"id": self.run_id, "actor_limit": self._limit, "paced": paced}
+        extra = {"id": self.run_id, "actor_limit": self._limit, "paced": self._config.paced}
         self._status = board.for_people(summary, self._config) | extra
 
     def new_count(self) -> int | None:
@@ -65,7 +64,8 @@ class Control:
         elif self._filling and time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + ROOM_SECONDS
             # Never lower: the actors of a lost node wait, and so ask the autoscaler for another.
-            count = max(count, actor_room(config.actors.threads, config.learner.threads))
+            room = actor_room(config.actors.threads, config.learner.threads)
+            count = max(count, min(room, config.rollout_calls) if config.on_policy else room)
         if count == self._count:
             return None
         self._folder.log(f"scaled from {self._count} to {count} actors")

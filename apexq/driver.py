@@ -88,7 +88,7 @@ class _Driver:
         self._started = time.monotonic() - self._past.totals.seconds
         self.snapshot = self._past.totals.snapshot()
         self._cores = 1 if config.runtime == "serial" else machine.cores
-        self._meter, self._control = Meter(config.env.frame_skip), Control(config, folder, machine)
+        self._meter, self._control = Meter(config), Control(config, folder, machine)
         self._watchdog = Watchdog(config, folder.notice, self._abort)
         self._loggers: list[Events | WeightsAndBiases] = []
         self._saving: Future[int] | None = None
@@ -204,9 +204,8 @@ class _Driver:
 
     def _show(self, status: str, line: Line, logged: bool, **ending: str) -> Line:
         self._progress.show(line, logged)
-        self._system.export(
-            self._control.run_id, line | {"replay_fill": line["replay_size"] / self.config.replay.capacity}
-        )
+        fill = None if self.config.on_policy else line["replay_size"] / self.config.replay.capacity
+        self._system.export(self._control.run_id, line | {"replay_fill": fill})
         summary = self._summary(status, line, **ending)
         self._control.publish(summary)
         return summary
@@ -268,7 +267,8 @@ class _Driver:
         text = "Interrupted" if reason == "signal" else f"Reached stop.{reason}"
         text += f" after {summary['seconds']:,.0f} s and {summary['frames']:,} frames."
         if not summary["updates"]:
-            text += " The policy is untrained: the run ended within replay.warmup."
+            start = "its first rollout" if self.config.on_policy else "replay.warmup"
+            text += f" The policy is untrained: the run ended within {start}."
         if latest:
             text += f" Score {latest.mean:,.1f} over {len(latest.scores)} games."
         text += f" Saved in {self.folder.path}"

@@ -48,7 +48,7 @@ def play(
 
 
 class Values:
-    """Sets the value of each action taken beside the discounted return that followed it.
+    """Sets the value of each action taken, or of its state, beside the discounted return that followed it.
 
     Returns are those that the learner estimates: clipped, and ending at a lost life, if it was trained so.
     """
@@ -59,7 +59,7 @@ class Values:
 
     def add(self, step: Step) -> None:
         reward, terminated = as_learned(self._env, step.before, step.after)
-        self._episodes[step.episode].append((step.q.item(step.action), reward.item(), terminated.item()))
+        self._episodes[step.episode].append((step.value, reward.item(), terminated.item()))
 
     def means(self) -> dict[str, float] | None:
         """None if every game was cut off too soon to tell."""

@@ -41,7 +41,7 @@ def _film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
     game = agent.task.film(config.eval.max_episode_frames)
     rate = game.steps_per_second
     limit = rate * (seconds or (GIF_SECONDS if gif else math.inf))
-    panel, count, score = _Panel(spec.action_names), 0, 0.0
+    panel, count, score = _Panel(spec.action_names, config.on_policy), 0, 0.0
     game.reset(np.zeros(1, np.int32))
     height, width, _ = game.picture().shape
     screen = (2 * round(HEIGHT * width / height / 2), HEIGHT)
@@ -78,15 +78,20 @@ def _film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
 class _Panel:
     """A bar is an action's value above the state's lowest, on a scale that follows the recent gaps."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
+    def __init__(self, names: tuple[str, ...], log_probs: bool) -> None:
+        self._log_probs = log_probs
         self._names, self._font, self._scale = names, ImageFont.load_default(13), 1e-6
         self._glyphs: dict[str, Image.Image] = {}
 
     def draw(self, picture: Image.Image, left: int, step: Step, score: float) -> None:
-        q, right, pen = step.q, picture.width - 10, ImageDraw.Draw(picture)
+        q, right, pen = (
+            np.exp(step.q) if self._log_probs else step.q,
+            picture.width - 10,
+            ImageDraw.Draw(picture),
+        )
         self._scale = max(0.99 * self._scale, float(np.ptp(q)), 1e-6)
         self._write(picture, ["Score ", *f"{score:,.6g}"], left + 10, 8, TEXT)
-        self._write(picture, ["Action values"], right - 84, 8, TEXT)
+        self._write(picture, ["Probabilities" if self._log_probs else "Action values"], right - 84, 8, TEXT)
         for row, action in enumerate(np.sort(np.argsort(-q)[:MAX_ROWS])):
             top, colour = 40 + row * ROW_HEIGHT, CHOSEN if action == step.action else TEXT
             length = 80 * (q[action] - q.min()) / self._scale

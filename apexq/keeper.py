@@ -34,6 +34,7 @@ class Keeper:
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
         self._config, self._settings = config.checkpoint, settings.of(config)
+        self._on_policy = config.on_policy
         self._folder, self._checkpoints = folder, folder.checkpoints
         self._thread = ThreadPoolExecutor(1, "keeper")
         self._saved: SavedReplay | None = None  # in the newest checkpoint
@@ -80,7 +81,7 @@ class Keeper:
 
     def _restore_replay(self, restore: Restore) -> None:
         self._saved, self._segments = None, []
-        if (checkpoint := self._checkpoints.latest(set_aside=True)) is None:
+        if self._on_policy or (checkpoint := self._checkpoints.latest(set_aside=True)) is None:
             return
         before = settings.of(settings.validate(checkpoint.settings or self._settings))
         changed = [key for key in CHUNK_KEYS if before[key] != self._settings[key]]

@@ -5,13 +5,14 @@ from statistics import fmean
 
 from apexq.run_folder import Line
 from apexq.system import Snapshot, Totals
+from apexq_core.config import Config
 
 WINDOW_SECONDS = 10  # rates are taken over about this long
 
 
 class Meter:
-    def __init__(self, frame_skip: int) -> None:
-        self._frame_skip = frame_skip
+    def __init__(self, config: Config) -> None:
+        self._frame_skip, self._on_policy = config.env.frame_skip, config.on_policy
         self._window: deque[tuple[float, Snapshot]] = deque()
 
     def line(self, totals: Totals, now: Snapshot) -> Line:
@@ -28,6 +29,14 @@ class Meter:
         samples, past_warmup = totals.samples, totals.past_warmup
         scores = [score for actor in now.actors for score in actor.scores]
         lags = [max(0, learner.updates - actor.update) for actor in now.actors if actor.update is not None]
+        of_rollouts = {
+            "rollout_lag": replay.rollout_lag,
+            "stale_env_steps": replay.stale,
+            "kl": learner.kl,
+            "clip_fraction": learner.clip_fraction,
+            "entropy": learner.entropy,
+            "explained_variance": learner.explained_variance,
+        }
         return {
             "seconds": round(seconds, 2),
             "frames": now.env_steps * self._frame_skip,
@@ -53,4 +62,5 @@ class Meter:
             "sample_age_updates": learner.sample_age_updates,
             "policy_lag_updates": fmean(lags) if lags else None,
             "train_score": fmean(scores) if scores else None,
+            **(of_rollouts if self._on_policy else {}),
         }

@@ -21,7 +21,7 @@ class _ActionValues(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         spec = agent.task.spec
-        self.network = make_network(agent.config.network, spec).freeze()
+        self.network = make_network(agent.config, spec).freeze()
         self.network.load_arrays(agent.weights.arrays)
         self._trunk = self.network.trunk()
         self.shape, self.dtype = spec.state.shape, spec.state.dtype
@@ -47,7 +47,7 @@ class GreedyPolicy:
         return actions if actions.ndim else int(actions)
 
     def q_values(self, observation: Any) -> np.ndarray:
-        """One value for each action: [A], or [batch, A]."""
+        """One value for each action: [A], or [batch, A]. Those of PPO and TRPO are log-probabilities."""
         given, shape, dtype = np.asarray(observation), self._model.shape, self._model.dtype
         if shape not in (given.shape, given.shape[1:]):
             raise InputError(
@@ -71,7 +71,7 @@ def export_onnx(agent: Agent, path: Path) -> None:
                 model,
                 (example,),
                 input_names=["observations"],
-                output_names=["q_values"],
+                output_names=["log_probs" if agent.config.on_policy else "q_values"],
                 dynamic_shapes=[{0: "batch"}],
                 opset_version=18,
                 verbose=False,

@@ -54,12 +54,21 @@ def fields(line: Line, config: Config) -> dict[str, str]:
     left, bound = _seconds_left(line, config), "" if config.stop.score is None else "at most "
     actors, wanted = line["actors"], line.get("actors_wanted") or line["actors"]
     fill = line["replay_size"] / config.replay.capacity
+    if config.on_policy:
+        method = {
+            "policy": f"KL {_number(line['kl'], 4)}, entropy {_number(line['entropy'], 2)}",
+            "lag": _number(line["rollout_lag"], 0),
+        }
+    else:
+        method = {
+            "replay": f"{fill:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB",
+            "ratio": _number(line["replay_ratio"], 2),
+        }
     shown = {
         "time": _clock(line["seconds"]) + ("" if left is None else f", {bound}{_clock(left)} left"),
         "frames": f"{line['frames']:,} ({line['frames_per_second']:,.0f}/s)",
         "updates": f"{line['updates']:,} ({line['updates_per_second']:,.0f}/s)",
-        "replay": f"{fill:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB",
-        "ratio": _number(line["replay_ratio"], 2),
+        **method,
         "score": f"{_number(line['eval_score'], 1)} (actors {_number(line['train_score'], 1)})",
         "actors": f"{actors} of {wanted}",
         "waiting": _waiting(line),
@@ -87,7 +96,7 @@ def _waiting(line: Line) -> str:
     if not line["actors"]:
         return "for the processes to start"
     if line["loss"] is None:
-        return "learner, for the warm-up"
+        return "learner, for the first rollout" if "kl" in line else "learner, for the warm-up"
     if (slower := bottleneck(line)) is None:
         return "neither"
     return (

@@ -146,9 +146,10 @@ class ActorHost(_Host):
 
     def _play(self) -> None:
         actor = self._actor
+        in_flight = 0 if self._job.config.on_policy else INSERTS_IN_FLIGHT  # the answer is leave to play on
         sent = deque([self._link_thread.submit(self._first_weights)])
         while True:
-            while sent and (sent[0].done() or len(sent) > INSERTS_IN_FLIGHT or actor.version is None):
+            while sent and (sent[0].done() or len(sent) > in_flight or actor.version is None):
                 inserted, online, target = self._wait(sent.popleft())
                 actor.anneal(inserted, self._count)
                 if online is not None:
@@ -165,7 +166,7 @@ class ActorHost(_Host):
     def _send(self, chunks: Chunks | None) -> tuple[int, Weights | None, Weights | None]:
         held, once = self._held, iter([chunks])  # a call that failed may have arrived, so no chunk goes twice
         inserted, news = self._ask_replay(
-            lambda replay: replay.insert.remote(next(once, None), held and held.version)
+            lambda replay: replay.insert.remote(next(once, None), held and held.version, self._index)
         )
         if news is None:
             return inserted, None, None
@@ -203,14 +204,14 @@ class LearnerHost(_Host):
 
     def status(self) -> Status:
         status = super().status()
-        return status._replace(beats=status.beats + status.stats.updates) if status.stats else status
+        return status._replace(beats=status.beats + self._learner.beats) if status.stats else status
 
     def _build(self) -> None:
         from learner.feed import Feed
-        from learner.learner import Learner
+        from learner.methods import make_learner
 
         config, spec = self._job.config, self._job.task.spec
-        self._learner, self._feed = Learner(config, spec, self._job.incarnation), Feed(config, spec)
+        self._learner, self._feed = make_learner(config, spec, self._job.incarnation), Feed(config, spec)
         if self._state is not None:
             self._learner.load(self._state)
         self._state, self._learner.updates = None, max(self._learner.updates, self._updates)
@@ -219,11 +220,14 @@ class LearnerHost(_Host):
         return self._learner.stats()
 
     def _loop(self) -> None:
-        """Trains on each reply while the next is being fetched and decoded."""
-        fetch = self._do(self._fetch)
+        """Trains on each reply while the next is being fetched and decoded.
+
+        The next rollout is fetched afterwards, as that call brings the actors the weights to play it with.
+        """
+        ahead = None if self._job.config.on_policy else self._do(self._fetch)
         while not self._halted:
-            work = self._wait(fetch)
-            fetch = self._do(self._fetch)
+            work = self._wait(ahead or self._do(self._fetch))
+            ahead = ahead and self._do(self._fetch)
             self._do(self._train, work)
 
     def _train(self, work: Any) -> None:
@@ -234,7 +238,10 @@ class LearnerHost(_Host):
         learner, last = self._learner, self._broadcast
         online = target = None
         if last is None or (last.version != learner.version and time.monotonic() >= self._next_broadcast):
-            self._next_broadcast = time.monotonic() + self._job.config.learner.publish_seconds
+            config = self._job.config
+            self._next_broadcast = (
+                0 if config.on_policy else time.monotonic() + config.learner.publish_seconds
+            )
             online = learner.online_weights()
             if last is None or last.target_version != learner.target_version:
                 target = learner.target_weights()

@@ -10,7 +10,7 @@ EXPORTED = {
     "frames": "Emulator frames played",
     "frames_per_second": "Emulator frames played a second",
     "updates_per_second": "Gradient steps a second",
-    "loss": "Weighted Huber loss",
+    "loss": "The loss that is minimised",
     "replay_fill": "Share of the replay's capacity in use",
     "replay_ratio": "Samples trained for each transition stored",
     "policy_lag_updates": "Updates by which the actors' weights trail the learner's",
@@ -19,6 +19,11 @@ EXPORTED = {
     "actors": "Actors that are playing",
     "actors_wanted": "Actors asked for",
     "restarts": "Roles restarted after a failure",
+    "kl": "KL divergence that the latest rollout moved the policy by",
+    "clip_fraction": "Share of the probability ratios beyond ppo.clip",
+    "entropy": "Entropy of the policy",
+    "explained_variance": "Share of the returns' variance that the values explain",
+    "rollout_lag": "Rollouts by which the weights that played the latest one trailed",
 }
 
 
@@ -28,5 +33,5 @@ class Gauges:
 
     def set(self, run: str, line: dict[str, Any]) -> None:
         for name, gauge in self._gauges.items():
-            if line[name] is not None:
+            if line.get(name) is not None:
                 gauge.set(line[name], {"run": run})

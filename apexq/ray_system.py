@@ -18,7 +18,7 @@ from apexq.keeper import Keeper
 from apexq.machine import share
 from apexq.ray_hosts import ActorHost, EvaluatorHost, Job, LearnerHost
 from apexq.ray_metrics import Gauges
-from apexq.ray_replay import ReplayHost
+from apexq.ray_replay import ReplayHost, RolloutHost
 from apexq.ray_role import Failure, Role
 from apexq.system import Played, RoleDown, Snapshot, Sources
 from apexq_core.config import Config
@@ -242,7 +242,9 @@ class RaySystem:
 
     def _place_replay(self) -> Any:
         arguments = [self._config, self._incarnation("replay"), self._now.replay]
-        return self._place("replay", ReplayHost, arguments, max_concurrency=10_000)
+        return self._place(
+            "replay", RolloutHost if self._config.on_policy else ReplayHost, arguments, max_concurrency=10_000
+        )
 
     def _place_learner(self) -> Any:
         state, updates = self._keeper.learner_state(), self._now.learner.updates

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from apexq import sizing
 from apexq.games import did_you_mean
 from apexq.machine import Machine
+from apexq.scopes import excluded_by, refuse_idle
 from apexq.settings import Settings, from_file, validate
 from apexq_core.config import OWN_ENVIRONMENT, Config
 from apexq_core.errors import InputError
 
 _FOLDER = Path(__file__).with_name("presets")
+DEFAULT_PRESET = "fast"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.yaml") if "." not in path.stem)
 
 
@@ -26,11 +28,19 @@ def resolve(preset: str, layers: Sequence[Settings], machine: Machine) -> Resolv
     device = chosen.get("learner.device", "auto")
     on_gpu = (machine.device if device == "auto" else device) == "cuda"
     own = OWN_ENVIRONMENT.search(chosen.get("env.id", ""))
-    base = preset_settings(preset, "gym" if own else "cuda" if on_gpu else "cpu")
+    variant = "gym" if own else "cuda" if on_gpu else "cpu"
+    base = preset_settings(preset, variant)
+    algorithm = validate({"algorithm": chosen.get("algorithm", base.get("algorithm", "dqn"))}).algorithm
+    if algorithm != base.get("algorithm", "dqn"):
+        if preset != DEFAULT_PRESET:
+            raise InputError(
+                f"the preset {preset} is not for algorithm={algorithm}; use --preset {algorithm}"
+            )
+        base = preset_settings(algorithm, variant)
     if chosen.get("network.encoder"):  # a user's layers take plain input, and may not suit a captured graph
         base |= {"network.input_scale": 1, "network.still_scale": 1, "learner.cuda_graph": False}
         base |= {"actors.device": "cpu"}
-    return sized(base | chosen, machine)
+    return sized(base, layers, machine)
 
 
 def preset_settings(preset: str, variant: str) -> Settings:
@@ -46,8 +56,12 @@ def preset_settings(preset: str, variant: str) -> Settings:
     return settings
 
 
-def sized(settings: Settings, machine: Machine) -> Resolved:
-    """Fill in what is `auto`, and refuse what cannot run."""
+def sized(base: Settings, layers: Sequence[Settings], machine: Machine) -> Resolved:
+    """Fill in what is `auto`, and refuse what cannot run. Only the user's `layers` must all apply."""
+    settings = base | {key: value for layer in layers for key, value in layer.items()}
+    switches = validate({key: value for key, value in settings.items() if key not in sizing.RULES})
+    refuse_idle(layers, switches)
+    settings = {key: value for key, value in settings.items() if not excluded_by(key, switches)}
     automatic = [key for key in sizing.RULES if settings.get(key) == "auto"]
     known = {key: value for key, value in settings.items() if key not in automatic}
     for key in automatic:

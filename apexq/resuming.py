@@ -15,7 +15,7 @@ from apexq_core.errors import InputError
 from apexq_core.task import Task
 
 # Another game would make the scores meaningless, and the saved tensors fit one network and optimizer.
-FIXED = ("env.id", "env.sticky_actions", "network.", "learner.optimizer")
+FIXED = ("algorithm", "env.id", "env.sticky_actions", "network.", "learner.optimizer")
 # These follow the machine. The capacity and the chunk length were sized once: they shape the replay.
 PORTABLE = [key for key in sizing.RULES if key not in ("replay.capacity", "actors.chunk_length")]
 
@@ -57,9 +57,9 @@ def resumed_settings(
     # A value that differs from the one that was sized has been set by hand.
     again = [key for key in PORTABLE if saved.get(key) == auto.get(key) and (key in auto or key not in saved)]
     try:
-        resolved = sized(saved | dict.fromkeys(again, "auto") | changes, machine)
+        resolved = sized(saved | dict.fromkeys(again, "auto"), [changes], machine)
     except InputError:
-        resolved = sized(saved | dict.fromkeys(PORTABLE, "auto") | changes, machine)
+        resolved = sized(saved | dict.fromkeys(PORTABLE, "auto"), [changes], machine)
     for key, value in settings.of(resolved.config).items():
         if _is_fixed(key) and value != before[key]:
             raise InputError(f"{key} cannot change on a resume: the run has {before[key]}, not {value}")
@@ -72,7 +72,7 @@ def check_own_code(config: Config, task: Task, checkpoint: Checkpoint | None) ->
         return
     from apexq_core.encoders import make_network
 
-    if not make_network(config.network, task.spec).fits(checkpoint.network("online")):
+    if not make_network(config, task.spec).fits(checkpoint.network("online")):
         names = " or ".join(filter(None, [config.env.id, config.network.encoder]))
         raise InputError(f"{names} has changed its shapes since the checkpoint, which no longer fits")
 
@@ -88,8 +88,10 @@ def already_stopped(config: Config, past: Past | None, summary: Line) -> str | N
 
 
 def differences(before: Settings, config: Config) -> str:
-    now = settings.of(config)
-    return ", ".join(f"{key} {before[key]} -> {now[key]}" for key in before if before[key] != now[key])
+    now = settings.in_force(config)
+    was = settings.in_force(settings.validate(before))
+    changed = [key for key in now if was.get(key, "unset") != now[key]]
+    return ", ".join(f"{key} {was.get(key, 'unset')} -> {now[key]}" for key in changed)
 
 
 def _is_fixed(key: str) -> bool:

@@ -19,7 +19,8 @@ from apexq_core.errors import RunError
 from apexq_core.messages import Weights
 from apexq_core.task import Task
 from learner.feed import Feed
-from learner.learner import Learner
+from learner.methods import make_learner
+from replay_server.rollouts import RolloutQueue
 from replay_server.server import ReplayServer
 
 EVAL_TURN_SECONDS = 0.05
@@ -43,12 +44,16 @@ class SerialSystem:
     ) -> None:
         self._start = start = start or Snapshot()
         self.actors = [Actor(config, task, index, start.incarnation) for index in range(config.actors.count)]
-        self.replay = ReplayServer(config, start.incarnation, start.replay)
+        self.replay = (
+            RolloutQueue(config, start.replay)
+            if config.on_policy
+            else ReplayServer(config, start.incarnation, start.replay)
+        )
         self.feed = Feed(config, task.spec)
-        self.learner = Learner(config, task.spec, start.incarnation)
+        self.learner = make_learner(config, task.spec, start.incarnation)
         self._evaluator = Evaluator(config, task, incarnation=start.incarnation)
         if keeper is not None:
-            keeper.restore_replay(self.replay.restore).result()
+            keeper.restore_replay(partial(self._ask_replay, "restore")).result()
             if (state := keeper.learner_state()) is not None:
                 self.learner.load(state)
         # Checkpoints are read from another thread, which gets its turn by holding the gate.
@@ -88,7 +93,7 @@ class SerialSystem:
         return self._exclusively(self.learner.policy_weights)
 
     def sources(self) -> Sources:
-        readers = (self.learner.state, self.replay.cut, self.replay.page)
+        readers = (self.learner.state, partial(self._ask_replay, "cut"), partial(self._ask_replay, "page"))
         return Sources(*(partial(self._exclusively, reader) for reader in readers))
 
     def evaluate(self, policy: Weights, episodes: int) -> None:
@@ -98,6 +103,10 @@ class SerialSystem:
     def played(self) -> Played | None:
         played, self._played = self._played, None
         return played
+
+    def _ask_replay(self, method: str, *arguments: Any) -> Any:
+        """For a checkpoint's methods, which a rollout queue lacks and is never asked for."""
+        return getattr(self.replay, method)(*arguments)
 
     def _exclusively(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with self._gate:
@@ -117,7 +126,8 @@ class SerialSystem:
 
     def _play(self) -> None:
         """The next actor plays until it has chunks to send."""
-        if not self.replay.pacer.may_insert():
+        replay = self.replay
+        if isinstance(replay, ReplayServer) and not replay.pacer.may_insert():
             return
         actor = self.actors[self._turn % len(self.actors)]
         self._turn += 1
@@ -127,7 +137,11 @@ class SerialSystem:
         actor.anneal(self.replay.inserted)
         while (chunks := actor.step()) is None:
             pass
-        self.replay.insert(chunks)
+        if isinstance(replay, ReplayServer):
+            replay.insert(chunks)
+        else:  # the learner takes each rollout as soon as it is whole, so there is no lag
+            replay.announce(self.learner.version)
+            replay.deliver(0, chunks, actor.version)
 
     def _train(self) -> None:
         request = self.feed.request(self.learner.updates, self.learner.take_priorities())

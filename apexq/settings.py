@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from apexq.games import did_you_mean, parse_game
+from apexq.scopes import excluded_by
 from apexq_core.config import Config, without_password
 from apexq_core.errors import InputError
 
@@ -62,12 +63,8 @@ def from_mapping(mapping: Mapping[str, Any]) -> Settings:
 
 
 def validate(settings: Settings) -> Config:
-    nested: dict[str, Any] = {}
-    for key, value in settings.items():
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
-        return Config.model_validate(nested)
+        return Config.model_validate(_nested(settings)).completed()
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
@@ -81,12 +78,17 @@ def of(config: Config) -> Settings:
     return dict(_flatten(config.model_dump(mode="json").items()))
 
 
+def in_force(config: Config) -> Settings:
+    """Those that apply."""
+    return {key: value for key, value in of(config).items() if not excluded_by(key, config)}
+
+
 def to_yaml(config: Config) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.representer.add_representer(
         type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null")
     )
-    yaml.dump(config.model_dump(mode="json"), text)
+    yaml.dump(_nested(in_force(config)), text)
     return text.getvalue()
 
 
@@ -100,6 +102,14 @@ def parse_yaml(source: str | bytes) -> Any:
             problem = problem.partition(" with value")[0]
         mark = getattr(error, "problem_mark", None)
         raise InputError(f"line {mark.line + 1}: {problem}" if mark else problem) from None
+
+
+def _nested(settings: Settings) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in settings.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    return nested
 
 
 def _layer(pairs: Iterable[tuple[str, Any]]) -> Settings:

@@ -18,6 +18,7 @@ GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
 MIRROR_SHARE = 0.4  # of the learner's memory, at most, goes to decoded frames
 SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
+MAX_ROLLOUT_GAMES = 64  # in one actor; past this it makes several calls for a rollout
 ATARI_ONLY: dict[str, float] = {
     "env.sticky_actions": 0,
     "env.max_noops": 0,
@@ -46,10 +47,26 @@ def _actor_cores(config: Config, machine: Machine) -> int:
     if config.learner.device == "cuda":  # its thread mostly sleeps
         return machine.cores
     spare = max(1, machine.cores - config.learner.threads)
-    return spare if config.replay.ratio is None else min(spare, (config.learner.threads + 1) // 2)
+    return min(spare, (config.learner.threads + 1) // 2) if config.paced else spare
+
+
+def _rollout_chunks(config: Config) -> int:
+    return -(-config.rollout.env_steps // config.actors.chunk_length)
+
+
+def _even_share(total: int, most: int) -> int:
+    """The largest divisor of `total` up to `most`."""
+    return next(part for part in range(max(1, min(total, most, 4096)), 0, -1) if total % part == 0)
 
 
 def _actor_count(config: Config, machine: Machine) -> int:
+    count = _actors_that_fit(config, machine)
+    if config.on_policy:  # the machine does not change the rollout: its games are shared out
+        return 1 if config.actors.device == "cuda" else _even_share(_rollout_chunks(config), count)
+    return count
+
+
+def _actors_that_fit(config: Config, machine: Machine) -> int:
     cores = _actor_cores(config, machine)
     if config.actors.device == "cuda":  # few processes: each takes turns on the GPU with the learner
         return -(-min(cores, 16) // 4)
@@ -83,11 +100,17 @@ def _unsent_steps(config: Config) -> float:
 
 def _actor_envs(config: Config, machine: Machine) -> int:
     actors = config.actors
+    if config.on_policy:
+        return _even_share(
+            _rollout_chunks(config), min(MAX_ROLLOUT_GAMES, _rollout_chunks(config) // actors.count)
+        )
     wanted = 12 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
     return max(1, min(wanted, int(_unsent_steps(config) / (16 + config.learner.n_step))))
 
 
 def _chunk_length(config: Config, machine: Machine) -> int:
+    if config.on_policy:  # as the rules above took it to be
+        return config.actors.chunk_length
     return max(1, min(64, int(_unsent_steps(config) / config.actors.envs) - config.learner.n_step))
 
 
@@ -135,6 +158,13 @@ RULES: dict[str, Callable[[Config, Machine], object]] = {
 
 def check_consistent(config: Config) -> None:
     replay, actors = config.replay, config.actors
+    if config.on_policy and not 2 <= config.learner.batch_size <= replay.capacity:
+        raise InputError(
+            f"learner.batch_size={config.learner.batch_size} should be from 2 to the rollout's "
+            f"{replay.capacity} env steps (rollout.env_steps)"
+        )
+    if config.learner.lr_decay and config.stop.frames is None:
+        raise InputError("learner.lr_decay=true needs stop.frames, where the rate reaches 0")
     for key, value in {
         "replay.warmup": replay.warmup,
         "learner.batch_size": config.learner.batch_size,
@@ -194,8 +224,9 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     stored = _stored_frames(config)
     chunk_bytes = Layout.of(config, frame_size(config.env.id).stack).frames * frame_size(config.env.id).nbytes
     compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
+    size_key = "rollout.env_steps" if config.on_policy else "replay.capacity"
     host: dict[str, float] = {
-        "replay.capacity": compressed * _copies(config) + config.replay.capacity * ROW_BYTES,
+        size_key: compressed * _copies(config) + config.replay.capacity * ROW_BYTES,
         "actors.envs": actor_count * config.actors.envs * (GAME_BYTES + chunk_bytes),
         "the processes (actors.count)": (
             RAY_BYTES + (actor_count + 2) * PROCESS_BYTES if config.runtime == "ray" else PROCESS_BYTES
@@ -203,12 +234,24 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     }
     gpu: dict[str, float] = {}
     device = gpu if learner.device == "cuda" else host
-    device["learner.batch_size"] = learner.batch_size * (0.3e6 + 8e3 * sum(network.channels))
+    deep = network.torso == "impala"
+    sample_bytes = 0.3e6 + (80e3 if deep else 8e3) * sum(network.channels)
+    device["learner.batch_size"] = learner.batch_size * sample_bytes
+    if config.algorithm == "trpo":
+        device["trpo.fisher_samples"] = (
+            3 * min(config.trpo.fisher_samples, config.replay.capacity) * sample_bytes
+        )
     first, second, third = network.channels
-    parameters = 16 * first * second + 9 * second * third + 98 * third * network.hidden
-    device["the network (network.channels, network.hidden)"] = 32 * parameters
+    convolutions = (
+        45 * (first**2 + second**2 + third**2) if deep else 16 * first * second + 9 * second * third
+    )
+    linear = ((242 if deep else 98) * third + 19 * (network.atoms or 1)) * network.hidden
+    device["the network (network.channels, network.hidden)"] = 32 * (
+        convolutions + linear * (1 + network.noisy)
+    )
     if learner.decode == "arrival":
-        device["replay.capacity, with learner.decode=arrival"] = stored * frame_size(config.env.id).nbytes
+        mirror_key = size_key if config.on_policy else "replay.capacity, with learner.decode=arrival"
+        device[mirror_key] = device.get(mirror_key, 0) + stored * frame_size(config.env.id).nbytes
     else:
         host["learner.prefetch_samples"] = (
             3

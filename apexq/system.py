@@ -49,6 +49,7 @@ class Totals(NamedTuple):
     evicted_early: int = 0
     restarts: int = 0
     incarnation: int = -1
+    stale: int = 0
 
     def snapshot(self) -> Snapshot:
         """Where a system starts from."""
@@ -59,6 +60,7 @@ class Totals(NamedTuple):
                 past_warmup=self.past_warmup,
                 dropped_priorities=self.dropped_priorities,
                 evicted_early=self.evicted_early,
+                stale=self.stale,
             ),
             learner=LearnerStats(self.updates),
             restarts=self.restarts,
@@ -81,6 +83,7 @@ class Totals(NamedTuple):
             replay.evicted_early,
             now.restarts,
             now.incarnation,
+            replay.stale,
         )
 
 

@@ -49,6 +49,8 @@ def make_task(config: Config) -> Task:
     else:
         factory, spec = _environment(config.env.id, Path.cwd())
         task = GymTask(factory, replace(spec, encoder=encoder))
+    if config.network.torso != "nature" and task.spec.state.kind != "image":
+        raise InputError(f"network.torso={config.network.torso} needs images, and {config.env.id} shows none")
     if encoder is not None:
         with _blaming(f"network.encoder={name}"):
             _try_network(config, task.spec)
@@ -115,13 +117,15 @@ def _try_games(task: Task) -> None:
 def _try_network(config: Config, spec: Spec) -> None:
     import torch
 
+    from apexq_core.actor_critic import ActorCritic
     from apexq_core.encoders import make_network
 
     with torch.random.fork_rng(devices=[]):
-        network = make_network(config.network, spec)
+        network = make_network(config, spec)
+    network = network.policy if isinstance(network, ActorCritic) else network
     network(torch.zeros(3, spec.stack, *spec.frame_shape, dtype=torch.uint8)).sum().backward()
     for name, parameter in network.named_parameters():
-        if parameter.requires_grad and parameter.grad is None:
+        if name.startswith("encoder.") and parameter.requires_grad and parameter.grad is None:
             raise InputError(f"{name} has no part in the output; remove it, or set requires_grad=False")
 
 

@@ -36,7 +36,7 @@ class WeightsAndBiases:
             )
         except wandb.Error as error:
             raise RunError(f"Weights & Biases would not start: {error}") from None
-        self._run.config.update(settings.of(config), allow_val_change=True)
+        self._run.config.update(settings.in_force(config), allow_val_change=True)
         self._run.define_metric("*", step_metric="frames")
 
     def __enter__(self) -> Self:

@@ -20,7 +20,7 @@ class Watchdog:
 
     def __init__(self, config: Config, notice: Callable[[str], None], abort: Callable[[str], None]) -> None:
         """`abort` records a failure just before the process is ended."""
-        self._paced, self._limit = config.replay.ratio is not None, config.recovery.stall_seconds
+        self._paced, self._limit = config.paced, config.recovery.stall_seconds
         self._tick_seconds = min(1, self._limit / MIN_TICKS)
         self._notice, self._abort = notice, abort
         self._driver = threading.get_ident()

@@ -25,6 +25,8 @@ ROW = np.dtype(
         ("depth", np.uint8),  # frames of the state's stack that belong to this episode
     ]
 )
+# For on-policy methods: the log-probability with which the actor drew the action.
+ROLLOUT_ROW = np.dtype([*ROW.descr, ("log_prob", np.float32)])
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Chunks:
     """K chunks on their way from an actor to the replay."""
 
     blocks: Blocks
-    rows: np.ndarray  # [K, length] of ROW
+    rows: np.ndarray  # [K, length] of ROW or ROLLOUT_ROW
     td_error: np.ndarray  # [K, length] first priorities
 
 

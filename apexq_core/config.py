@@ -29,6 +29,12 @@ def without_password(url: str) -> str:
     return re.sub(r"(?<=[?&])password=[^&]*&?", "", url).rstrip("?&")
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[1] - ends[0] >= 1e-6 or max(map(abs, ends)) > 1e3 * (ends[1] - ends[0]):
+        raise ValueError("should be [lowest, highest], well apart")
+    return ends
+
+
 _number = BeforeValidator(_not_bool)
 Count = Annotated[int, Field(ge=1, lt=2**62), _number]
 Natural = Annotated[int, Field(ge=0, lt=2**62), _number]
@@ -73,11 +79,25 @@ class NetworkConfig(Section):
     encoder: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = Field(
         default=None, description="module:factory of your own layers, in place of those before the hidden one"
     )
+    torso: Literal["nature", "impala"] = Field(
+        default="nature", description="Three convolutions, or three residual stages of five each"
+    )
     channels: tuple[Count, Count, Count] = Field(
-        default=(32, 64, 64), description="Width of the three convolutions"
+        default=(32, 64, 64), description="Width of the three convolutions or stages"
     )
     hidden: Count = Field(default=512, description="Units in the hidden layer of each stream")
     dueling: bool = Field(default=True, description="Separate value and advantage streams")
+    atoms: Annotated[Count, Field(ge=2, le=1001)] | None = Field(
+        default=None, description="Learn a distribution over this many returns (C51); null learns the mean"
+    )
+    support: Annotated[tuple[Real, Real], AfterValidator(_rising)] = Field(
+        default=(-10.0, 10.0), description="The lowest and the highest of those returns"
+    )
+    noisy: bool = Field(default=False, description="Explore by learned noise in the weights, in place of ε")
+    noisy_sigma: Positive = Field(default=0.5, description="The noise's first size, σ0")
+    shared_trunk: bool = Field(
+        default=True, description="The policy and the value share all but the last layer"
+    )
     layer_norm: bool = Field(default=False, description="Normalise the hidden layer")
     centre_input: bool = Field(
         default=False, description="Subtract the warm-up's mean input; vectors are also scaled"
@@ -128,6 +148,7 @@ class ReplayConfig(Section):
 class LearnerConfig(Section):
     batch_size: Count = Field(default=512, description="Samples in one update")
     lr: Positive = Field(default=6.25e-5, description="Learning rate")
+    lr_decay: bool = Field(default=False, description="The learning rate falls linearly, to 0 at stop.frames")
     optimizer: Literal["adam", "rmsprop"] = Field(
         default="rmsprop", description="RMSprop is centred, decay 0.95"
     )
@@ -139,9 +160,13 @@ class LearnerConfig(Section):
         default=3, description="Rewards summed before bootstrapping"
     )
     double: bool = Field(default=True, description="The online network picks the bootstrap action")
+    loss: Literal["huber", "squared"] = Field(default="huber", description="huber clips the error's gradient")
     huber_delta: Positive = Field(default=1.0, description="TD error at which the loss turns linear")
     max_grad_norm: Positive | None = Field(default=40.0, description="Gradient norm limit; null for none")
     target_period: Count = Field(default=2500, description="Updates between copies to the target network")
+    target_tau: Annotated[Fraction, Field(gt=0)] | None = Field(
+        default=None, description="In place of copies, the target moves by this share at each update"
+    )
     average_updates: Count | None = Field(
         default=None, description="Evaluate and ship an average of the weights over about this many updates"
     )
@@ -156,9 +181,44 @@ class LearnerConfig(Section):
     publish_seconds: Positive = Field(default=1.0, description="Time between broadcasts of the weights")
 
 
+class RolloutConfig(Section):
+    env_steps: Count = Field(
+        default=1024, description="Trained on together; rounded up to actors.envs × actors.chunk_length"
+    )
+    epochs: Count = Field(default=4, description="Passes over a rollout; in TRPO, of the critic alone")
+    gae_lambda: Fraction = Field(
+        default=0.95, description="Advantages from TD errors (0) to whole returns (1)"
+    )
+    max_lag: Annotated[Natural, Field(le=100)] = Field(
+        default=1, description="Rollouts by which the actors' weights may trail; at 0 the sides take turns"
+    )
+
+
+class PPOConfig(Section):
+    objective: Literal["clip", "kl_penalty"] = Field(
+        default="clip", description="Clip the ratio, or subtract an adaptive multiple of the KL divergence"
+    )
+    clip: Annotated[Fraction, Field(gt=0)] = Field(
+        default=0.1, description="Ratios count from 1 - clip to 1 + clip"
+    )
+    kl_target: Positive = Field(default=0.01, description="The KL divergence that the penalty adapts to")
+    entropy_weight: Annotated[Real, Field(ge=0)] = Field(
+        default=0.01, description="Factor on the entropy bonus"
+    )
+    value_weight: Positive = Field(default=0.5, description="Factor on the value's squared error")
+
+
+class TRPOConfig(Section):
+    max_kl: Positive = Field(default=0.01, description="Limit on a step's mean KL divergence")
+    cg_iterations: Count = Field(default=10, description="Of conjugate gradients")
+    damping: Positive = Field(default=0.1, description="Added to the Fisher matrix's diagonal")
+    fisher_samples: Count = Field(default=512, description="States that the Fisher matrix is taken over")
+
+
 class EvalConfig(Section):
     episodes: Count = Field(default=10, description="Games in each evaluation during and after training")
     confirm_episodes: Count = Field(default=30, description="Fresh games that must confirm stop.score")
+    greedy: bool = Field(default=False, description="Take the policy's likeliest action, not a drawn one")
     epsilon: Fraction = Field(default=0.001, description="Chance of a random action")
     max_episode_frames: EpisodeFrames = Field(
         default=108_000, description="Evaluation games are cut off here"
@@ -200,6 +260,9 @@ class RecoveryConfig(Section):
 
 
 class Config(Section):
+    algorithm: Literal["dqn", "ppo", "trpo"] = Field(
+        default="dqn", description="dqn is the whole family, Ape-X and Rainbow included"
+    )
     seed: Natural = Field(default=0, description="Seeds the games, the network and sampling")
     runtime: Literal["ray", "serial"] = Field(
         default="ray", description="serial runs every role in one process"
@@ -219,6 +282,9 @@ class Config(Section):
     actors: ActorsConfig = ActorsConfig()
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    ppo: PPOConfig = PPOConfig()
+    trpo: TRPOConfig = TRPOConfig()
     eval: EvalConfig = EvalConfig()
     stop: StopConfig = StopConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
@@ -226,6 +292,43 @@ class Config(Section):
 
     def with_actors(self, count: int) -> "Config":
         return self.model_copy(update={"actors": self.actors.model_copy(update={"count": count})})
+
+    def completed(self) -> "Config":
+        """With the values that an on-policy method implies for the parts that it shares with DQN."""
+        if not self.on_policy:
+            return self
+        steps = self.rollout_calls * self.actors.envs * self.actors.chunk_length
+        implied: dict[str, dict[str, object]] = {
+            "network": {
+                "dueling": False,
+                "shared_trunk": self.network.shared_trunk and self.algorithm == "ppo",
+            },
+            "replay": {"capacity": steps, "warmup": steps, "prioritized": False},
+            "learner": {"n_step": 1, "decode": "arrival"},
+            "checkpoint": {"replay": False},
+        }
+        return self.model_copy(
+            update={name: getattr(self, name).model_copy(update=each) for name, each in implied.items()}
+        )
+
+    @property
+    def on_policy(self) -> bool:
+        return self.algorithm != "dqn"
+
+    @property
+    def draws_actions(self) -> bool:
+        """Whether an evaluation samples the policy."""
+        return self.on_policy and not self.eval.greedy
+
+    @property
+    def paced(self) -> bool:
+        """Whether the actors and the learner wait for each other."""
+        return self.on_policy or self.replay.ratio is not None
+
+    @property
+    def rollout_calls(self) -> int:
+        """A rollout is made of this many calls, in each of which an actor sends a chunk for each game."""
+        return -(-self.rollout.env_steps // (self.actors.envs * self.actors.chunk_length))
 
     @property
     def own_code(self) -> bool:
@@ -243,7 +346,7 @@ class Config(Section):
 
         Many actors even it out by their number, and then larger calls cost the replay less.
         """
-        return max(1, min(4, 32 // self.actors.count))
+        return 1 if self.on_policy else max(1, min(4, 32 // self.actors.count))
 
     @property
     def prefetch_batches(self) -> int:

@@ -1,24 +1,29 @@
-"""Q-networks for Gymnasium's observations, and around a user's own layers."""
+"""Networks for Gymnasium's observations, and around a user's own layers."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from apexq_core.config import NetworkConfig
-from apexq_core.network import Network, QNetwork
+from apexq_core.actor_critic import ActorCritic
+from apexq_core.config import Config, NetworkConfig
+from apexq_core.network import HeadedNetwork, Network, QNetwork
 from apexq_core.task import Spec
+from apexq_core.torsos import Impala
 
 MIN_SPREAD = 1e-3  # a feature that varies less in the warm-up is not scaled
 FINE_SIDE = 12  # convolutions halve an image until it is about this small
 
 
-def make_network(config: NetworkConfig, spec: Spec, dtype: torch.dtype = torch.float32) -> Network:
-    built_in = spec.observation is None and spec.encoder is None
-    return QNetwork(config, spec, dtype) if built_in else EncoderNetwork(config, spec)
+def make_network(config: Config, spec: Spec, dtype: torch.dtype = torch.float32) -> Network:
+    def body(spec: Spec) -> HeadedNetwork:
+        built_in = spec.observation is None and spec.encoder is None
+        return QNetwork(config.network, spec, dtype) if built_in else EncoderNetwork(config.network, spec)
+
+    return ActorCritic(config.network, spec, body) if config.on_policy else body(spec)
 
 
-class EncoderNetwork(Network):
+class EncoderNetwork(HeadedNetwork):
     """An encoder, the hidden layer and the head, all in float32.
 
     The encoder gets images as [B, C, H, W], over 255 if they are bytes; vectors as [B, D]; and a discrete
@@ -56,8 +61,8 @@ class EncoderNetwork(Network):
             return pixels[:, None]
         return pixels if seen.channels_first else pixels.permute(0, 3, 1, 2)
 
-    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
-        return self._head(self.hidden(self.encoder(x).flatten(1)))
+    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        return self._head(self.encoder(x).flatten(1), noise)
 
     def centre_on(self, frames: Tensor) -> None:
         """Vectors only, as their features come in any units. They are also scaled to a spread of 1."""
@@ -73,6 +78,8 @@ class EncoderNetwork(Network):
 def _default_encoder(config: NetworkConfig, shape: tuple[int, ...]) -> nn.Module:
     if len(shape) == 1:
         return nn.Sequential(nn.Linear(shape[0], 2 * config.hidden), nn.ReLU())
+    if config.torso == "impala":
+        return Impala(shape[0], config.channels)
     layers: list[nn.Module] = []
     planes, side = shape[0], min(shape[1:])
     for width in config.channels:

@@ -59,6 +59,7 @@ class Reply:
     blocks: Blocks
     batches: Batches | None
     oldest: int  # the chunks before this one are evicted
+    inserted: int = 0  # transitions, over the run
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,8 @@ class ReplayStats:
     past_warmup: int = 0  # transitions that came while the replay was warm
     dropped_priorities: int = 0
     evicted_early: int = 0  # transitions that went to hold replay.max_bytes
+    stale: int = 0  # transitions of rollouts that came too late for rollout.max_lag
+    rollout_lag: int | None = None  # the most in the latest rollout
 
 
 @dataclass(frozen=True)
@@ -113,3 +116,8 @@ class LearnerStats:
     mean_q: float | None = None
     grad_norm: float | None = None
     sample_age_updates: float | None = None  # updates since the weights that played the samples
+    # Of the latest rollout:
+    kl: float | None = None
+    clip_fraction: float | None = None
+    entropy: float | None = None
+    explained_variance: float | None = None

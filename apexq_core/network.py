@@ -1,5 +1,6 @@
-"""What all Q-networks share, and that of Mnih et al. (2015). The dueling head is Wang et al.'s (2016)."""
+"""What all networks share, and the one for Atari's frames. The dueling head is Wang et al.'s (2016)."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -9,17 +10,23 @@ from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
 from apexq_core.messages import Arrays
+from apexq_core.noise import Linear
 from apexq_core.pixels import TILE, gather_input, tiled
 from apexq_core.task import Spec
-
-KERNELS, STRIDES = (2, 4, 3), (1, 2, 1)  # over tiles
+from apexq_core.td import expected
+from apexq_core.torsos import TORSOS
 
 
 class Network(nn.Module):
     """Maps uint8 stacks [B, stack, H, W] to float32 action values [B, A]."""
 
-    config: NetworkConfig
-    centre: Tensor
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def centred(self) -> bool:
+        return any(each.any() for name, each in self.named_buffers() if name.endswith("centre"))
 
     def forward(self, stacks: Tensor) -> Tensor:
         return self.q_values(self.inputs(stacks.flatten(0, 1)), self.trunk())
@@ -58,45 +65,64 @@ class Network(nn.Module):
         """Copy in place, so that a captured graph sees the new values."""
         self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
+
+class HeadedNetwork(Network):
+    """Features, one hidden layer, and for each action an estimate of the return, as `td` describes it."""
+
+    config: NetworkConfig
+    centre: Tensor
+    support: Tensor | None
+
+    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
+        return expected(self.estimates(x, trunk), self.support)
+
+    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        """[B, A, width]. `noise` is [B, noise_size], or one row for all."""
+        raise NotImplementedError
+
     def _add_head(self, features: int, actions: int) -> None:
         config = self.config
+        self.width, sigma = config.atoms or 1, config.noisy_sigma if config.noisy else None
         hidden = config.hidden * (2 if config.dueling else 1)
-        self.hidden = nn.Linear(features, hidden)
+        self.hidden = Linear(features, hidden, sigma)
         self.norm = nn.LayerNorm(hidden) if config.layer_norm else nn.Identity()
-        self.advantage = nn.Linear(config.hidden, actions)
-        self.value = nn.Linear(config.hidden, 1) if config.dueling else None
+        self.advantage = Linear(config.hidden, actions * self.width, sigma)
+        self.value = Linear(config.hidden, self.width, sigma) if config.dueling else None
+        support = torch.linspace(*config.support, config.atoms) if config.atoms else None
+        self.register_buffer("support", support, persistent=False)
+        self._noise_sizes = [
+            each.noise_size if each else 0 for each in (self.hidden, self.advantage, self.value)
+        ]
+        self.noise_size = sum(self._noise_sizes)
         with torch.no_grad():
             for head in filter(None, (self.advantage, self.value)):
                 for parameter in head.parameters():
                     parameter.mul_(config.head_init_scale)
 
-    def _head(self, hidden: Tensor) -> Tensor:
-        x = self.norm(hidden.float()).relu()
-        if self.value is None:
-            return self.advantage(x)
-        value_stream, advantage_stream = x.chunk(2, dim=1)
-        advantage = self.advantage(advantage_stream)
-        return self.value(value_stream) + advantage - advantage.mean(dim=1, keepdim=True)
+    def _head(self, features: Tensor, noise: Tensor | None, hidden_weights: Sequence[Tensor] = ()) -> Tensor:
+        noises = [None] * 3 if noise is None else noise.split(self._noise_sizes, dim=1)
+        x = self.norm(self.hidden(features, noises[0], hidden_weights).float()).relu()
+        out = self.advantage(x[:, -self.config.hidden :], noises[1]).unflatten(1, (-1, self.width))
+        if self.value is not None:
+            out = (
+                self.value(x[:, : self.config.hidden], noises[2])[:, None]
+                + out
+                - out.mean(dim=1, keepdim=True)
+            )
+        return out if self.support is None else out.log_softmax(dim=2)
 
 
-class QNetwork(Network):
-    """For stacks of grey frames.
-
-    The first layer, 8×8 at stride 4, is computed as the equal 2×2 convolution over 4×4 tiles of pixels:
-    64 input channels fill a GPU's matrix units, and 4 do not. The trunk computes in `dtype`; the
-    parameters and the head stay float32.
-    """
+class QNetwork(HeadedNetwork):
+    """For stacks of grey frames. The trunk computes in `dtype`; the parameters and the head stay float32."""
 
     def __init__(self, config: NetworkConfig, spec: Spec, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.config, self.dtype = config, dtype
+        self.config, self.dtype, self._stack = config, dtype, spec.stack
+        self.convs = TORSOS[config.torso](spec.stack, config.channels)
+        height, width = map(self.convs.side, spec.frame_shape)
+        self._add_head(height * width * config.channels[-1], spec.actions)
         tiles = [size // TILE for size in spec.frame_shape]
-        tile_channels = spec.stack * TILE * TILE
-        widths = (tile_channels, *config.channels)
-        self.convs = nn.ModuleList(map(nn.Conv2d, widths, config.channels, KERNELS, STRIDES))
-        height, width = ((size - 5) // 2 - 1 for size in tiles)
-        self._add_head(height * width * widths[-1], spec.actions)
-        self.register_buffer("centre", torch.zeros(*tiles, tile_channels, dtype=torch.uint8))
+        self.register_buffer("centre", torch.zeros(*tiles, spec.stack * TILE**2, dtype=torch.uint8))
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def freeze(self) -> Self:
@@ -116,7 +142,7 @@ class QNetwork(Network):
 
     def trunk(self) -> list[Tensor]:
         first, *rest = (*self.convs.parameters(), *self.hidden.parameters())
-        by_frame = first.float().unflatten(1, (-1, TILE**2))
+        by_frame = first.float().unflatten(1, (self._stack, -1))
         if self.config.still_scale != 1:
             by_frame = by_frame - (1 - self.config.still_scale) * by_frame.mean(dim=1, keepdim=True)
         first = (by_frame * (self.config.input_scale / 255)).flatten(1, 2)
@@ -125,15 +151,14 @@ class QNetwork(Network):
             *(each.to(self.dtype) for each in rest),
         ]
 
-    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
-        for index, stride in enumerate(STRIDES):
-            x = F.conv2d(x, trunk[2 * index], trunk[2 * index + 1], stride).relu_()
-        return self._head(F.linear(x.permute(0, 2, 3, 1).flatten(1), *trunk[-2:]))
+    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        split = 2 * len(self.convs)
+        x = self.convs.on_tiles(x, trunk[:split])
+        return self._head(x.permute(0, 2, 3, 1).flatten(1), noise, trunk[split:])
 
     def centre_on(self, frames: Tensor) -> None:
         mean = frames.mean(dim=0, dtype=torch.float32).round().to(torch.uint8)
-        stack = self.centre.shape[-1] // TILE**2
-        self.centre.copy_(tiled(mean.repeat(1, stack, 1, 1))[0])
+        self.centre.copy_(tiled(mean.repeat(1, self._stack, 1, 1))[0])
 
 
 def to_array(tensor: Tensor) -> np.ndarray:

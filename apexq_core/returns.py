@@ -1,4 +1,4 @@
-"""n-step returns over time-major arrays, and linear schedules."""
+"""n-step returns and advantages over time-major arrays, and linear schedules."""
 
 from typing import NamedTuple
 
@@ -31,6 +31,24 @@ def n_step_returns(
         span += running
         running &= ~(terminated[step] | truncated[step])
     return NStep(total, discount, span)
+
+
+def advantages(
+    reward: np.ndarray,  # [T, G]
+    discount: np.ndarray,  # [T, G] gamma, or 0 after termination
+    value: np.ndarray,  # [T + 1, G]
+    acted: np.ndarray,  # [T, G] false at an episode's last state, which has no action
+    gae_lambda: float,
+) -> np.ndarray:
+    """Generalised advantage estimates (Schulman et al., 2016); 0 where there was no action.
+
+    A truncated episode bootstraps from the value of its last state, and takes nothing from the next one.
+    """
+    advantage = acted * (reward + discount * value[1:] - value[:-1])
+    carried = acted * discount * gae_lambda
+    for time in reversed(range(len(reward) - 1)):
+        advantage[time] += carried[time] * advantage[time + 1]
+    return advantage
 
 
 def anneal(start: float, end: float, progress: float) -> float:

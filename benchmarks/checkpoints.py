@@ -13,7 +13,7 @@ from apexq.run_folder import RunFolder
 from apexq.system import Sources, Totals
 from benchmarks import replay, runs
 from benchmarks.timing import Stopwatch
-from learner.learner import Learner
+from learner.q_learner import QLearner
 from replay_server.server import ReplayServer
 
 NEW_TRANSITIONS = 100_000  # about a minute's on two cores
@@ -24,7 +24,7 @@ def save_and_restore(run: Path, preset: str, capacity: int) -> runs.Result:
     resolved = resolve(preset, [{"env.id": "space_invaders", "replay.capacity": capacity}], this_machine())
     config, timed = resolved.config, Stopwatch()
     recording = replay.random_play(config, 20_000)
-    server, learner = replay.filled(config, recording, capacity), Learner(config, AtariTask(config.env).spec)
+    server, learner = replay.filled(config, recording, capacity), QLearner(config, AtariTask(config.env).spec)
 
     with closing(RunFolder.create(run, *resolved)) as folder, closing(Keeper(config, folder)) as keeper:
         figures: runs.Result = {}

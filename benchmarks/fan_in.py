@@ -42,7 +42,7 @@ class Feeder:
         await self._connected.wait()
         held = None
         for chunks in self._recording:
-            _, news = await self._replay.insert.remote(chunks, held)
+            _, news = await self._replay.insert.remote(chunks, held, 0)
             held = news.version if news else held
             self._steps[index] = self._steps.get(index, 0) + int(np.count_nonzero(chunks.rows["span"]))
 
@@ -117,7 +117,7 @@ def broadcast(preset: str) -> runs.Result:
     """What one version of the online weights costs the learner, a second node, and each actor on it."""
     from actors.policy import acting_network
     from apexq.serial import torch_threads
-    from learner.learner import Learner
+    from learner.q_learner import QLearner
 
     config = apexq.config("pong", {"learner.device": "cpu", "replay.capacity": 50_000}, preset=preset)
     spec = AtariTask(config.env).spec
@@ -126,7 +126,7 @@ def broadcast(preset: str) -> runs.Result:
         from ray._private.node import Node
         from ray._private.parameter import RayParams
 
-        learner, network = Learner(config, spec), acting_network(config, spec)
+        learner, network = QLearner(config, spec), acting_network(config, spec)
         second = RayParams(
             gcs_address=ray.get_runtime_context().gcs_address,
             node_ip_address="127.0.0.1",

@@ -16,7 +16,7 @@ from apexq_core.config import Config
 from apexq_core.messages import Priorities, Request, Version, Weights
 from benchmarks.timing import per_second
 from learner.feed import Feed
-from learner.learner import Learner
+from learner.q_learner import QLearner
 from replay_server.server import ReplayServer
 
 TEN_GAMES = (
@@ -105,7 +105,7 @@ def delivery_rate(batch_size: int, capacity: int = 100_000) -> float:
     keep_freed_memory()
     server, arrivals = filled(config, recording, capacity), cycle(recording)
     with torch_threads(1):
-        feed, learner = Feed(config, spec), Learner(config, spec)
+        feed, learner = Feed(config, spec), QLearner(config, spec)
         learner._update = learner._rule.inputs  # type: ignore[assignment]  # the gather, and no network
 
         def deliver() -> int:

@@ -1,1 +1,1 @@
-"""Learning: the update rule, the mirror of the replay's frames, and the target network."""
+"""Learning: the update rules, the mirror of the replay's frames, and the target network."""

@@ -28,6 +28,7 @@ class Work:
     batches: Batches | None = None
     index: Tensor | None = None  # [K, 2, B, stack] frames of the states, then of the next states
     columns: Tensor | None = None  # [K, 4, B] action, reward, discount, importance weight
+    inserted: int = 0  # transitions, over the run
 
 
 def buffer_frames(config: Config, spec: Spec) -> int:
@@ -67,9 +68,8 @@ class Feed:
         rows = batches.rows
         columns = np.stack([rows["action"], rows["reward"], rows["discount"], batches.weight], axis=1)
         index = np.where(places < 0, 0, index).swapaxes(1, 2)
-        return Work(
-            reply.epoch, writes, batches, self._host(index, torch.int64), self._host(columns, torch.float32)
-        )
+        tensors = self._host(index, torch.int64), self._host(columns, torch.float32)
+        return Work(reply.epoch, writes, batches, *tensors, reply.inserted)
 
     def _forget(self, end: int) -> None:
         """Free the compressed chunks before `end`, so that the mirror keeps the replay's byte budget."""

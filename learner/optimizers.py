@@ -3,7 +3,7 @@
 They do not derive from torch.optim.Optimizer, whose first use spends seconds importing the compiler.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from apexq_core.config import LearnerConfig
+
 
 class Adam:
     def __init__(self, parameters: list[Tensor], lr: float, eps: float) -> None:
-        self._parameters, self._lr, self._eps = parameters, lr, eps
+        self._parameters, self.lr, self._eps = parameters, _rate(lr, parameters[0]), eps
         self.state = _moments(parameters) | {"step": [each.new_zeros(()) for each in parameters]}
 
     @torch.no_grad()
@@ -31,7 +33,7 @@ class Adam:
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self._lr,
+            lr=self.lr,
             weight_decay=0.0,
             eps=self._eps,
             maximize=False,
@@ -47,14 +49,14 @@ class CentredRMSprop:
     DECAY = 0.95
 
     def __init__(self, parameters: list[Tensor], lr: float, eps: float) -> None:
-        self._parameters, self._lr, self._eps = parameters, lr, eps
+        self._parameters, self.lr, self._eps = parameters, _rate(lr, parameters[0]), eps
         self.state = _moments(parameters)
 
     @torch.no_grad()
     def step(self, gradients: list[Tensor]) -> None:
         mean, square = self.state["mean"], self.state["square"]
         if mean[0].is_cpu:
-            constants = np.array([self._lr, self._eps, 1 - self.DECAY], np.float32)
+            constants = np.array([self.lr.item(), self._eps, 1 - self.DECAY], np.float32)
             for tensors in zip(self._parameters, gradients, mean, square, strict=True):
                 # A gradient is laid out like its parameter, so all four are in the same order.
                 _rmsprop_kernel()(*(each.detach().numpy().ravel("K") for each in tensors), *constants)
@@ -70,10 +72,32 @@ class CentredRMSprop:
         torch._foreach_clamp_min_(spread, 0.0)  # rounding can take a steady gradient's variance below 0
         torch._foreach_add_(spread, self._eps)
         torch._foreach_sqrt_(spread)
-        torch._foreach_addcdiv_(self._parameters, gradients, spread, -self._lr)
+        torch._foreach_div_(spread, self.lr)
+        torch._foreach_addcdiv_(self._parameters, gradients, spread, -1)
 
 
 OPTIMIZERS: dict[str, type[Adam] | type[CentredRMSprop]] = {"adam": Adam, "rmsprop": CentredRMSprop}
+
+
+class Descent:
+    """Takes clipped steps down a loss, with those of `parameters` that are trainable."""
+
+    def __init__(self, config: LearnerConfig, parameters: Iterable[Tensor]) -> None:
+        self.parameters = [each for each in parameters if each.requires_grad]
+        self.optimizer = OPTIMIZERS[config.optimizer](self.parameters, config.lr, config.optimizer_eps)
+        self._limit = config.max_grad_norm
+
+    def step(self, loss: Tensor) -> Tensor:
+        """Returns the gradient's norm before clipping."""
+        for each in self.parameters:
+            each.grad = None
+        loss.backward()
+        gradients = [each.grad for each in self.parameters if each.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        if self._limit is not None:
+            torch.nn.utils.clip_grads_with_norm_(self.parameters, self._limit, norm, foreach=True)
+        self.optimizer.step(gradients)
+        return norm
 
 
 @cache
@@ -98,6 +122,11 @@ def _rmsprop_kernel() -> Callable[..., None]:
             weight[i] -= lr * gradient[i] / np.sqrt(variance + eps)
 
     return step
+
+
+def _rate(lr: float, like: Tensor) -> Tensor:
+    """A tensor, so that a captured step follows a schedule. CUDA's fused Adam takes only float32."""
+    return torch.tensor(lr, dtype=torch.float64 if like.is_cpu else torch.float32, device=like.device)
 
 
 def _moments(parameters: list[Tensor]) -> dict[str, list[Tensor]]:

@@ -54,7 +54,7 @@ class ReplayServer:
         first = self._first(request)
         blocks = self._store.blocks(first, min(self._store.head, first + self._page(request)))
         batches = self._sample(request.updates) if first + len(blocks) == self._store.head else None
-        return Reply(self._epoch, first, blocks, batches, self._store.oldest)
+        return Reply(self._epoch, first, blocks, batches, self._store.oldest, self.inserted)
 
     def stats(self) -> ReplayStats:
         store, pacer = self._store, self.pacer

@@ -9,7 +9,7 @@ from actors.atari import AtariTask
 from apexq import settings
 from apexq.machine import this_machine
 from learner.feed import Feed
-from learner.learner import Learner
+from learner.q_learner import QLearner
 from tests.test_actor import random_weights, transitions
 from tests.test_learner import recorded_replies
 from tests.toys import ScriptedTask, tiny
@@ -44,7 +44,7 @@ def train(recording, overrides):
     """The TD errors of every batch, and how far the weights moved."""
     spec, replies = recording
     config = settings.validate(NATURE | overrides)
-    feed, learner = Feed(config, spec), Learner(config, spec)
+    feed, learner = Feed(config, spec), QLearner(config, spec)
     before = learner.online_weights().arrays
     for reply in replies:
         learner.train(feed.prepare(reply))
@@ -72,7 +72,7 @@ def test_a_captured_update_goes_on_from_a_cpu_checkpoint(recording):
     learners = []
     for device in ("cpu", "cuda"):
         config = settings.validate(NATURE | {"learner.device": device, "learner.precision": "float32"})
-        learners.append((Feed(config, spec), Learner(config, spec)))
+        learners.append((Feed(config, spec), QLearner(config, spec)))
     (_, cpu), (_, cuda) = learners
     for reply in replies:
         cuda.load(cpu.state())

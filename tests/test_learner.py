@@ -8,7 +8,7 @@ from apexq.serial import SerialSystem
 from apexq_core.errors import RunError
 from apexq_core.messages import Version, Weights
 from learner.feed import Feed
-from learner.learner import Learner
+from learner.q_learner import QLearner
 from replay_server.server import ReplayServer
 from tests.toys import ScriptedTask, tiny
 
@@ -57,13 +57,16 @@ def test_sampled_stacks_are_those_that_actors_saw_across_wraps_and_restarts(deco
     def watch(actor):
         history = []  # of stacks [G, 4, H, W], by step
 
-        def note(_, inputs):
-            history.append(inputs[0].numpy().copy())
+        inputs = actor.online.inputs
+
+        def note(frames):
+            history.append(frames.unflatten(0, (-1, 4)).numpy().copy())
             fed.update(
                 {stack.tobytes(): (history, len(history) - 1, game) for game, stack in enumerate(history[-1])}
             )
+            return inputs(frames)
 
-        actor.online.register_forward_pre_hook(note)
+        actor.online.inputs = note
         return actor
 
     rule, train = system.learner._rule, system.learner.train
@@ -91,7 +94,7 @@ def test_sampled_stacks_are_those_that_actors_saw_across_wraps_and_restarts(deco
 @pytest.mark.parametrize("double", [True, False])
 def test_the_update_reports_the_td_errors_of_its_batch(double):
     config, (first, work, *_) = fixed_work({"learner.double": double, "learner.lr": 0.3}, batches=2)
-    learner = Learner(config, TASK.spec)
+    learner = QLearner(config, TASK.spec)
     learner.train(first)  # now the online and target networks differ
     frames = torch.cat([torch.zeros_like(work.writes[0][1][:1]), work.writes[0][1]])
     state, next_state = frames[work.index[0]]
@@ -109,7 +112,7 @@ def test_the_update_reports_the_td_errors_of_its_batch(double):
 
 def test_gradients_are_clipped():
     config, work = fixed_work({"learner.max_grad_norm": 1e-3}, batches=1)
-    learner = Learner(config, TASK.spec)
+    learner = QLearner(config, TASK.spec)
     learner.train(work[0])
     norm = torch.nn.utils.get_total_norm([each.grad for each in learner._rule.online.parameters()])
     assert learner.stats().grad_norm > 0.01
@@ -119,10 +122,10 @@ def test_gradients_are_clipped():
 @pytest.mark.parametrize("actors", [1, 3])
 def test_the_target_is_copied_by_the_count_of_updates_across_a_resume(actors):
     config, work = fixed_work({"learner.target_period": 7, "actors.count": actors}, batches=25)
-    learner, copies = Learner(config, TASK.spec), []
+    learner, copies = QLearner(config, TASK.spec), []
     for each in work:
         if learner.updates == 10:
-            state, learner = learner.state(), Learner(config, TASK.spec, incarnation=1)
+            state, learner = learner.state(), QLearner(config, TASK.spec, incarnation=1)
             learner.load(state)
         learner.train(each)
         if same(learner.online_weights().arrays, learner.target_weights().arrays):
@@ -135,12 +138,12 @@ def test_the_target_is_copied_by_the_count_of_updates_across_a_resume(actors):
 def test_saving_and_loading_changes_no_bit(optimizer, tmp_path):
     changes = {"learner.optimizer": optimizer, "learner.target_period": 7, "learner.average_updates": 50}
     config, work = fixed_work(changes | {"network.centre_input": True}, batches=20)
-    straight = Learner(config, TASK.spec)
+    straight = QLearner(config, TASK.spec)
     checkpoints = Checkpoints(tmp_path, print)
     for each in work[:10]:
         straight.train(each)
     checkpoints.save(Checkpoint(straight.state()))
-    resumed = Learner(config.model_copy(update={"seed": 1}), TASK.spec)
+    resumed = QLearner(config.model_copy(update={"seed": 1}), TASK.spec)
     resumed.load(checkpoints.latest().learner)
     for each in work[10:]:
         straight.train(each)
@@ -151,7 +154,7 @@ def test_saving_and_loading_changes_no_bit(optimizer, tmp_path):
 
 def test_the_policy_is_a_running_average_of_the_online_weights():
     config, work = fixed_work({"learner.average_updates": 40}, batches=50)
-    learner, history = Learner(config, TASK.spec), {}
+    learner, history = QLearner(config, TASK.spec), {}
     for each in work:
         learner.train(each)
         history[learner.updates] = learner.online_weights().arrays["hidden.bias"]
@@ -171,7 +174,7 @@ def test_a_restored_learner_waits_for_an_empty_replay_and_then_keeps_the_pace():
 
 def test_a_nan_loss_fails_and_lets_no_weights_out():
     config, work = fixed_work({}, batches=2)
-    learner = Learner(config, TASK.spec)
+    learner = QLearner(config, TASK.spec)
     learner.train(work[0])
     work[1].columns[0, 1, 0] = float("nan")
     with pytest.raises(RunError, match="not finite by update 2"):

@@ -8,7 +8,7 @@ from apexq_core.network import QNetwork
 from apexq_core.pixels import _gather_with_torch, gather_input, tiled
 from apexq_core.returns import n_step_returns
 from apexq_core.task import Spec
-from apexq_core.td import bootstrap_value, weighted_huber
+from apexq_core.td import bootstrap_estimate, errors, td_losses
 from learner.optimizers import Adam, CentredRMSprop
 
 ATARI = Spec((84, 84), stack=4, actions=6)
@@ -27,14 +27,18 @@ def test_n_step_returns_stop_at_the_end_of_the_episode(terminated, discounts):
 
 
 def test_double_and_plain_targets():
-    online, target = torch.tensor([[1.0, 5.0]]), torch.tensor([[10.0, 2.0]])
-    assert 1 + 0.5 * bootstrap_value(online, target) == 2
-    assert 1 + 0.5 * bootstrap_value(target, target) == 6
+    online, target = torch.tensor([[[1.0], [5.0]]]), torch.tensor([[[10.0], [2.0]]])
+    for chooser, expected in ((online, 2), (target, 6)):
+        bootstrap = bootstrap_estimate(chooser, target, None)
+        assert (
+            errors(torch.zeros(1, 1), torch.tensor([1.0]), torch.tensor([0.5]), bootstrap, None) == expected
+        )
 
 
-def test_loss_is_the_mean_of_weighted_huber_losses():
-    td_error = torch.tensor([1.5, -3.5])  # Huber losses 1 and 3
-    assert weighted_huber(td_error, torch.tensor([1.0, 0.5]), delta=1.0) == 1.25
+def test_huber_and_squared_losses():
+    td_error = torch.tensor([0.5, 1.5, -3.5])
+    assert td_losses(td_error, huber_delta=1.0).tolist() == [0.125, 1, 3]
+    assert td_losses(td_error, huber_delta=None).tolist() == [0.125, 1.125, 6.125]
 
 
 def test_dueling_q_does_not_depend_on_the_batch():

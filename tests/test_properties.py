@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from tests.toys import tiny
 
 SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 SPEC = Spec((4, 4), stack=2, actions=2)
+PLAIN = SimpleNamespace(row=ROW, notes=np.dtype([]), priorities=lambda _, __, returns: returns.reward)
 
 episode = st.tuples(st.lists(st.sampled_from([-1, 0, 1]), min_size=1, max_size=12), st.booleans())
 
@@ -33,15 +35,14 @@ episode = st.tuples(st.lists(st.sampled_from([-1, 0, 1]), min_size=1, max_size=1
 def test_chunks_decode_to_the_transitions_of_their_episodes(episodes, length, stack, n):
     """Each frame's pixels are its number, from 1; 0 is padding."""
     layout = Layout(length, stack, n)
-    recorder, expected, chunks, number = Recorder(Spec((4, 4), stack, 2), layout, 1, 0.5), [], [], 0
+    recorder, expected, chunks, number = Recorder(Spec((4, 4), stack, 2), layout, 1, 0.5, PLAIN), [], [], 0
     for rewards, cut_off in [*episodes, ([0] * (length + 2 * n), True)]:  # the last pushes the others out
         frames, end = [0] * (stack - 1) + list(range(number + 1, number + len(rewards) + 2)), len(rewards)
         for t in range(end + 1):
             number += 1
             flags = np.array([[t == 0], [t == end]])
-            recorder.act(
-                np.full((1, 4, 4), number), *flags, np.array([t % 2]), np.zeros((1, 2)), np.zeros(1), 0
-            )
+            recorder.see(np.full((1, 4, 4), number), *flags)
+            recorder.act(np.array([t % 2]), {}, 0)
             chunks.append(recorder.flush())
             over = t == end - 1
             recorder.result(

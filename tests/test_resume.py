@@ -20,7 +20,7 @@ from apexq.resolve import resolve
 from apexq.run_folder import RunFolder
 from apexq.serial import SerialSystem
 from apexq.system import Totals
-from learner.learner import Learner
+from learner.q_learner import QLearner
 from tests.test_learner import same
 from tests.toys import ScriptedTask, tiny
 
@@ -290,7 +290,7 @@ def test_a_run_folder_of_each_format_evaluates_and_resumes(version, updates, q, 
         result = apexq.evaluate(run.path, {"eval.max_episode_frames": 400}, episodes=1, checkpoint=choice)
         assert (result["game"], result["checkpoint"], result["updates"]) == ("pong", choice, updates)
     config, state = settings.validate(run.settings()), run.checkpoints.latest().learner
-    learner = Learner(config, AtariTask(config.env).spec)
+    learner = QLearner(config, AtariTask(config.env).spec)
     learner.load(state)
     assert same(learner.state().arrays, state.arrays)
     stack = (torch.arange(4 * 84 * 84) % 251).to(torch.uint8).view(1, 4, 84, 84)

@@ -123,7 +123,10 @@ def test_every_preset_fits_every_machine_with_few_steps_unsent(preset, machine):
     assert config.learner.device == ("cuda" if machine.gpu_bytes else "cpu")
     assert actors.count * actors.threads <= machine.cores
     unsent = actors.count * actors.envs * (actors.chunk_length + config.learner.n_step)
-    assert unsent <= 0.05 * config.replay.capacity
+    if config.on_policy:  # the machine shares out the rollout's games, and leaves its size alone
+        assert actors.count * actors.envs * actors.chunk_length == config.rollout.env_steps
+    else:
+        assert unsent <= 0.05 * config.replay.capacity
 
 
 def test_fast_shrinks_its_replay_to_the_memory_and_the_papers_keep_theirs():
