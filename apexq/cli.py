@@ -10,7 +10,9 @@ import click
 from apexq import api
 from apexq_core.errors import InputError, RunError
 
-_preset = click.option("--preset", default="fast", metavar="NAME", help="fast (the default), apex or dqn.")
+_preset = click.option(
+    "--preset", default="fast", metavar="NAME", help="fast (the default), apex, dqn, rainbow, ppo or trpo."
+)
 _file = click.option("--config", metavar="FILE", help="A YAML file of settings, on top of the preset.")
 _address = click.option(
     "--address", metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto); by default, start one."

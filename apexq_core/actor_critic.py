@@ -48,9 +48,8 @@ class ActorCritic(Network):
     def log_probs_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """[B, A] and [B]."""
         out = self.policy.q_values(x, self.policy.trunk())
-        return out[:, : self._actions].log_softmax(dim=1), out[:, -1] if self.critic is None else self.values(
-            x
-        )
+        values = out[:, -1] if self.critic is None else self.values(x)
+        return out[:, : self._actions].log_softmax(dim=1), values
 
     def values(self, x: Tensor) -> Tensor:
         body = self._bodies()[-1]

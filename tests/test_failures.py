@@ -9,56 +9,21 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
-import ray
 
 import apexq
 from apexq.run_folder import RunFolder
 from apexq.system import Snapshot
 from apexq.watchdog import Watchdog
-from apexq_core.config import StopConfig
 from apexq_core.messages import ActorStats, LearnerStats, ReplayStats
 from tests.hosts import eventually
+from tests.live import LiveRun
 from tests.test_cli import APEXQ, ROOT, SMALL, alive, metrics, wait_for
 from tests.test_training import CORRIDOR, q_error, run
 from tests.toys import CorridorTask, ScriptedTask, tiny
-
-
-class LiveRun:
-    """Trains on a second thread until `finish`."""
-
-    def __init__(self, config, path, patch):
-        self.config, self.folder, self._done = config, RunFolder(path), threading.Event()
-        patch.setattr(StopConfig, "spent", lambda *_: "minutes" if self._done.is_set() else None)
-        self._summary = ThreadPoolExecutor(1).submit(run, config, CorridorTask(), path)
-
-    def until(self, condition):
-        def met():
-            assert not self._summary.done(), self._summary.result()
-            return (now := self.folder.summary()) and condition(now) and now
-
-        return eventually(met)
-
-    def inside(self, role, function):
-        def answer():
-            for each in ray.util.list_named_actors(all_namespaces=True):
-                if each["name"].partition(".")[0] == role:
-                    with suppress(ValueError, ray.exceptions.RayError):
-                        return [ray.get(ray.get_actor(**each).__ray_call__.remote(function), timeout=2)]
-
-        return eventually(answer)[0]
-
-    def process(self, role):
-        return psutil.Process(self.inside(role, lambda _: os.getpid()))
-
-    def finish(self):
-        self._done.set()
-        return self._summary.result(120)
 
 
 @pytest.mark.usefixtures("cluster")
@@ -115,9 +80,9 @@ class TestOneRunSurvivesEveryRole:
         live.process("learner").kill()
         lost = live.until(lambda now: now["restarts"] > before["restarts"])
         live.until(lambda now: now["updates"] > lost["updates"])
-        assert live.inside("learner", lambda host: host._learner._rule.optimizer.state["step"][0].item()) > (
-            before["updates"] / 2
-        )
+        assert live.inside(
+            "learner", lambda host: host._learner._descent.optimizer.state["step"][0].item()
+        ) > (before["updates"] / 2)
         eventually(lambda: live.inside("actor-0", lambda host: host._actor.version)[0] != version.incarnation)
 
     def test_the_evaluator_comes_back(self, live):

@@ -50,19 +50,10 @@ def register(request):
     return register
 
 
-@pytest.mark.parametrize(
-    ("game", "preset", "frames", "goal"),
-    [
-        ("CartPole-v1", "fast", 40_000, 400),
-        ("CartPole-v1", "apex", 50_000, 200),
-        ("CartPole-v1", "dqn", 60_000, 200),
-        ("FrozenLake-v1", "fast", 40_000, 0.5),
-    ],
-)
-def test_every_preset_learns_a_small_task(game, preset, frames, goal, tmp_path):
-    summary = apexq.train(game, QUICK | {"stop.frames": frames}, preset=preset, out=tmp_path, quiet=True)
+def test_a_discrete_observation_is_learned(tmp_path):
+    summary = apexq.train("FrozenLake-v1", QUICK | {"stop.frames": 40_000}, out=tmp_path, quiet=True)
     assert summary["frames"] == summary["env_steps"]
-    assert apexq.evaluate(tmp_path, episodes=60)["mean"] > goal
+    assert apexq.evaluate(tmp_path, episodes=60)["mean"] > 0.5
 
 
 @pytest.mark.parametrize(

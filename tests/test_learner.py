@@ -10,7 +10,7 @@ from apexq_core.messages import Version, Weights
 from learner.feed import Feed
 from learner.q_learner import QLearner
 from replay_server.server import ReplayServer
-from tests.toys import ScriptedTask, tiny
+from tests.toys import ALL_SWITCHES, ScriptedTask, tiny
 
 TASK = ScriptedTask([1, 0, -1, 0, 0, 1, 1])
 
@@ -134,16 +134,16 @@ def test_the_target_is_copied_by_the_count_of_updates_across_a_resume(actors):
     assert learner.target_version == Version(1, 21)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
-def test_saving_and_loading_changes_no_bit(optimizer, tmp_path):
-    changes = {"learner.optimizer": optimizer, "learner.target_period": 7, "learner.average_updates": 50}
+@pytest.mark.parametrize("switches", [{}, {"learner.optimizer": "rmsprop"}, ALL_SWITCHES], ids=str)
+def test_saving_and_loading_changes_no_bit(switches, tmp_path):
+    changes = switches | {"learner.target_period": 7, "learner.average_updates": 50}
     config, work = fixed_work(changes | {"network.centre_input": True}, batches=20)
     straight = QLearner(config, TASK.spec)
     checkpoints = Checkpoints(tmp_path, print)
     for each in work[:10]:
         straight.train(each)
     checkpoints.save(Checkpoint(straight.state()))
-    resumed = QLearner(config.model_copy(update={"seed": 1}), TASK.spec)
+    resumed = QLearner(config, TASK.spec, incarnation=1)
     resumed.load(checkpoints.latest().learner)
     for each in work[10:]:
         straight.train(each)

@@ -23,11 +23,11 @@ PONG = Path(__file__).with_name("trained_pong")
 EXACT = {"env.max_noops": 0, "eval.epsilon": 0, "learner.precision": "float32"}
 
 
-def onnx_model(run, folder):
+def onnx_model(run, folder, checkpoint="best"):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    apexq.export(run, folder / "policy.onnx")
+    apexq.export(run, folder / "policy.onnx", checkpoint=checkpoint)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(folder / "policy.onnx", options)

@@ -25,10 +25,22 @@ TINY = {
     "learner.lr": 1e-3,
     "learner.precision": "float32",
 }
+ALL_SWITCHES = {
+    "network.torso": "impala",
+    "network.atoms": 11,
+    "network.noisy": True,
+    "learner.target_tau": 0.1,
+    "learner.lr_decay": True,
+}
 
 
 def tiny(overrides=None):
     return settings.validate(TINY | (overrides or {}))
+
+
+def on_policy(algorithm, overrides=None):
+    """Rollouts of 32 steps, in four calls."""
+    return tiny({"algorithm": algorithm, "rollout.env_steps": 32} | (overrides or {}))
 
 
 class Toys:
