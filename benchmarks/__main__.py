@@ -96,6 +96,19 @@ def games(
             )
 
 
+@cli.command()
+@click.argument("preset")
+@click.argument("game")
+@click.argument("frames", type=int)
+@_words
+@click.pass_obj
+def learning(results: Results, preset: str, game: str, frames: int, words: Sequence[str]) -> None:
+    """A preset's curve and last score, on one core. The scores need no quiet machine."""
+    work = ["--preset", preset, *runs.ONE_CORE, f"stop.frames={frames}", "eval.time_share=0.03"]
+    played = runs.score(game, results.new_run(preset), [*work, "eval.max_episode_frames=20_000", *words])
+    results.add("learning", preset=preset, game=game, words=words, **played)
+
+
 @cli.command("ablations")
 @click.option("--switch", "switches", multiple=True, default=list(ablations.SWITCHES))
 @click.option("--game", "games", multiple=True, default=ablations.GAMES, show_default=True)
@@ -143,6 +156,21 @@ def throughput(
                 theirs.append(alone(peer, batch_size, ratio, seconds))
             figures = {"apexq": ours, name: theirs, "speedup": median(ours) / median(theirs)}
             results.add("throughput", batch_size=batch_size, ratio=ratio, words=words, **figures)
+
+
+@cli.command()
+@click.option("--seconds", default=25.0, show_default=True, help="Of training, for each figure.")
+@click.option("--repeats", default=3, show_default=True)
+@_words
+@click.pass_obj
+def ppo(results: Results, seconds: float, repeats: int, words: Sequence[str]) -> None:
+    """PPO's env steps a second on the CPU, in turn with Stable-Baselines3's."""
+    ours, theirs = [], []
+    for _ in range(repeats):
+        work = ["--preset", "ppo", "learner.device=cpu", *words]
+        ours.append(runs.throughput(results.new_run("ppo"), seconds + 12, work)["samples_per_second"] / 4)
+        theirs.append(alone(peers.sb3_ppo_env_steps_per_second, seconds))
+    results.add("ppo", words=words, apexq=ours, sb3=theirs, speedup=median(ours) / median(theirs))
 
 
 @cli.command()

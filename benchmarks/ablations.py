@@ -28,8 +28,7 @@ EPISODES = 20
 def score(game: str, run: Path, frames: int, words: Sequence[str]) -> runs.Result:
     """A serial run repeats from its seed, so the score needs no quiet machine."""
     before = _cpu_seconds()
-    serial = ["runtime=serial", "learner.threads=1", "eval.threads=1", "checkpoint.replay=false"]
-    runs.train(game, run, [*serial, f"stop.frames={frames}", *runs.NO_EVALUATION, *words])
+    runs.train(game, run, [*runs.ONE_CORE, f"stop.frames={frames}", *runs.NO_EVALUATION, *words])
     seconds = _cpu_seconds() - before
     playing = ["--episodes", str(EPISODES), "--checkpoint", "latest", "eval.max_episode_frames=20_000"]
     played = json.loads(runs.command("eval", run, "--json", *playing)[1])

@@ -63,6 +63,25 @@ def sb3_samples_per_second(batch_size: int, device: str) -> float:
     return per_second(lambda: model.train(gradient_steps=4, batch_size=batch_size) or 4 * batch_size, 1)
 
 
+def sb3_ppo_env_steps_per_second(seconds: float) -> float:
+    """The `ppo` preset's work: 8 games × 128 steps, then 4 epochs in batches of 256. With fused Adam."""
+    from stable_baselines3 import PPO
+
+    model = PPO(
+        "CnnPolicy",
+        _sb3_env("pong", 8),
+        learning_rate=2.5e-4,
+        n_steps=128,
+        batch_size=256,
+        n_epochs=4,
+        clip_range=0.1,
+        ent_coef=0.01,
+        policy_kwargs={"optimizer_kwargs": {"fused": True, "eps": 1e-5}},
+        device="cpu",
+    )
+    return per_second(lambda: model.learn(1024, reset_num_timesteps=False) and 1024, seconds, repeats=1)
+
+
 def _sb3_zoo(game: str, warmup: int = ZOO_WARMUP) -> Any:
     """DQN with the RL Zoo's Atari settings."""
     from stable_baselines3 import DQN

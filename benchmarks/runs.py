@@ -13,6 +13,7 @@ import apexq
 Result = dict[str, Any]
 
 NO_EVALUATION = ["eval.time_share=0", "eval.episodes=1", "eval.max_episode_frames=4"]  # next to none
+ONE_CORE = ["runtime=serial", "learner.threads=1", "eval.threads=1", "checkpoint.replay=false"]
 
 
 def command(*words: str | Path) -> tuple[float, str]:

@@ -219,7 +219,8 @@ def test_ppo_trains_as_stable_baselines3_does_on_the_same_batch():
     """From the same weights, on one rollout of CartPole, with epochs of one minibatch."""
     changes = {"runtime": "serial", "rollout.env_steps": 256, "actors.envs": 1, "actors.chunk_length": 256}
     changes |= {"network.centre_input": False, "learner.lr_decay": False, "learner.lr": 0.003}
-    config = apexq.config("CartPole-v1", changes | {"rollout.epochs": 6}, preset="ppo")
+    changes |= {"rollout.epochs": 6, "learner.batch_size": 256, "ppo.clip": 0.03}
+    config = apexq.config("CartPole-v1", changes, preset="ppo")
     (work,) = rollouts(config, task := make_task(config), 1)
     learner = PolicyLearner(config, task.spec)
     rows = work.batches.rows[0]
@@ -233,6 +234,7 @@ def test_ppo_trains_as_stable_baselines3_does_on_the_same_batch():
         n_steps=(count := int(acted.sum())),
         batch_size=count,
         n_epochs=6,
+        clip_range=0.03,
         ent_coef=0.01,
         policy_kwargs={"net_arch": [128, 64], "activation_fn": torch.nn.ReLU},
         device="cpu",

@@ -30,7 +30,7 @@ SUPPORT = torch.tensor([-2.0, -1, 0, 1, 2])
     [
         (0, 1, [0.1, 0.2, 0.3, 0.15, 0.25]),  # every return is on an atom
         (1, 1, [0, 0.1, 0.2, 0.3, 0.4]),  # and here one is outside
-        (0.25, 0.5, [0, 0.125, 0.45, 0.3625, 0.0625]),  # -0.75, -0.25, 0.25, 0.75, 1.25
+        (0.25, 0.5, [0, 0.125, 0.4375, 0.375, 0.0625]),  # -0.75, -0.25, 0.25, 0.75, 1.25
         (-1, 0, [0, 1, 0, 0, 0]),
         (0.5, 0, [0, 0, 0.5, 0.5, 0]),
         (2, 0, [0, 0, 0, 0, 1]),
@@ -242,10 +242,13 @@ class CasinoTask:
 
 
 def overestimate(double, seed):
-    """Of the first state's value, on average over the second half of a run."""
+    """Of the first state's value, on average over the second half of a run.
+
+    The replay turns over within a target period, so the two networks' errors are mostly independent.
+    """
     changes = {"seed": seed, "learner.double": double, "learner.gamma": 1, "learner.loss": "squared"}
     changes |= {"env.clip_rewards": False, "replay.prioritized": False, "network.dueling": False}
-    changes |= {"actors.ladder_exponent": 0, "replay.capacity": 20_000, "replay.ratio": 1}
+    changes |= {"actors.ladder_exponent": 0, "replay.capacity": 256, "replay.ratio": 2}
     changes |= {"learner.batch_size": 8, "learner.lr": 0.01, "learner.target_period": 100}
     system, values = SerialSystem(tiny(CORRIDOR | changes), CasinoTask()), []
     while (updates := system.advance().learner.updates) < 1000:
