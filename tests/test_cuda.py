@@ -9,10 +9,12 @@ from actors.atari import AtariTask
 from apexq import settings
 from apexq.machine import this_machine
 from learner.feed import Feed
+from learner.policy_learner import PolicyLearner
 from learner.q_learner import QLearner
 from tests.test_actor import random_weights, transitions
 from tests.test_learner import recorded_replies
-from tests.toys import ScriptedTask, tiny
+from tests.test_policy_gradients import rollouts
+from tests.toys import ALL_SWITCHES, ScriptedTask, on_policy, tiny
 
 pytestmark = pytest.mark.gpu
 
@@ -48,9 +50,12 @@ def train(recording, overrides):
     before = learner.online_weights().arrays
     for reply in replies:
         learner.train(feed.prepare(reply))
-    after = learner.online_weights().arrays
-    moved = np.concatenate([(after[name] - before[name]).ravel() for name in after if name != "centre"])
+    moved = change(before, learner.online_weights().arrays)
     return np.concatenate([each.td_error for each in learner.take_priorities()]), moved
+
+
+def change(before, after):
+    return np.concatenate([(after[name] - before[name]).ravel() for name in after if "centre" not in name])
 
 
 def distance(found, reference):
@@ -65,6 +70,35 @@ def test_captured_mixed_precision_updates_agree_with_float32_on_the_cpu(recordin
     print(f"{optimizer}: TD errors differ by {td_errors:.2%}, the change of weights by {weights:.2%}")
     assert td_errors < 0.05
     assert weights < 0.15
+
+
+def test_a_captured_update_with_every_switch_is_the_eager_one(recording):
+    """Noise differs between the devices, so both run on the GPU."""
+    changes = ALL_SWITCHES | {"learner.device": "cuda", "learner.optimizer": "adam"}
+    captured, eager = (train(recording, changes | {"learner.cuda_graph": graph}) for graph in (True, False))
+    assert max(map(distance, captured, eager)) < 0.05
+
+
+def test_captured_distributional_updates_with_a_soft_target_agree_with_the_cpu(recording):
+    changes = ALL_SWITCHES | {"network.noisy": False, "learner.precision": "float32"}
+    cuda, cpu = (train(recording, changes | {"learner.device": device}) for device in ("cuda", "cpu"))
+    errors, weights = map(distance, cuda, cpu)
+    assert errors < 0.05 and weights < 0.15
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "objective"), [("ppo", "clip"), ("ppo", "kl_penalty"), ("trpo", "clip")]
+)
+def test_captured_policy_updates_agree_with_the_cpu(algorithm, objective):
+    task, changes, moved = ScriptedTask([1, 0, -1, 0, 1]), {"ppo.objective": objective}, []
+    work = rollouts(on_policy(algorithm, changes), task, 2)
+    for device in ("cuda", "cpu"):
+        learner = PolicyLearner(on_policy(algorithm, changes | {"learner.device": device}), task.spec)
+        before = learner.online_weights().arrays
+        for each in work:
+            learner.train(each)
+        moved.append(change(before, learner.online_weights().arrays))
+    assert distance(*moved) < 0.15
 
 
 def test_a_captured_update_goes_on_from_a_cpu_checkpoint(recording):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from actors.actor import Actor
 from apexq.checkpoints import Checkpoint, Checkpoints
@@ -8,9 +9,10 @@ from apexq.serial import SerialSystem
 from apexq_core.errors import RunError
 from apexq_core.messages import Version, Weights
 from learner.feed import Feed
+from learner.policy_learner import PolicyLearner
 from learner.q_learner import QLearner
 from replay_server.server import ReplayServer
-from tests.toys import ALL_SWITCHES, ScriptedTask, tiny
+from tests.toys import ALL_SWITCHES, ScriptedTask, on_policy, tiny
 
 TASK = ScriptedTask([1, 0, -1, 0, 0, 1, 1])
 
@@ -182,3 +184,35 @@ def test_a_nan_loss_fails_and_lets_no_weights_out():
     for export in (learner.online_weights, learner.target_weights, learner.policy_weights, learner.state):
         with pytest.raises(RunError, match="not finite"):
             export()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        tiny(ALL_SWITCHES),
+        on_policy("ppo"),
+        on_policy("ppo", {"ppo.objective": "kl_penalty"}),
+        on_policy("trpo"),
+    ],
+    ids=["every switch", "ppo", "kl_penalty", "trpo"],
+)
+def test_an_update_does_nothing_that_a_captured_graph_cannot(config):
+    """Such as reading a number on the host, a shape that depends on data, or drawing random numbers."""
+    used = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            used.add(operation)
+            return operation(*args, **(kwargs or {}))
+
+    learner = (PolicyLearner if config.on_policy else QLearner)(config, TASK.spec)
+    with Watch():
+        learner._rule.update()
+    assert torch.ops.aten.convolution_backward.default in used
+    used.discard(torch.ops.aten.index.Tensor)  # its shape depends on data only with a mask
+    tags = {
+        torch.Tag.data_dependent_output,
+        torch.Tag.dynamic_output_shape,
+        torch.Tag.nondeterministic_seeded,
+    }
+    assert not [operation for operation in used if tags & set(operation.tags)]

@@ -249,7 +249,7 @@ def overestimate(double, seed):
     changes = {"seed": seed, "learner.double": double, "learner.gamma": 1, "learner.loss": "squared"}
     changes |= {"env.clip_rewards": False, "replay.prioritized": False, "network.dueling": False}
     changes |= {"actors.ladder_exponent": 0, "replay.capacity": 256, "replay.ratio": 2}
-    changes |= {"learner.batch_size": 8, "learner.lr": 0.01, "learner.target_period": 100}
+    changes |= {"learner.batch_size": 8, "learner.lr": 0.04, "learner.target_period": 100}
     system, values = SerialSystem(tiny(CORRIDOR | changes), CasinoTask()), []
     while (updates := system.advance().learner.updates) < 1000:
         if updates > 500:
@@ -260,5 +260,5 @@ def overestimate(double, seed):
 def test_plain_q_learning_overestimates_noisy_rewards_and_double_less():
     plain, double = ([overestimate(double, seed) for seed in range(4)] for double in (False, True))
     print(f"overestimates: plain {np.round(plain, 2)}, double {np.round(double, 2)}")
-    assert min(plain) > 0.15
-    assert abs(np.mean(double)) < 0.7 * np.mean(plain)
+    assert min(plain) > 0.2
+    assert abs(np.mean(double)) < 0.6 * np.mean(plain)
