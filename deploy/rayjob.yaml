@@ -29,7 +29,7 @@ spec:
           terminationGracePeriodSeconds: 90
           containers:
             - name: head
-              image: &image registry.example.com/apexq:0.2.0
+              image: &image registry.example.com/apexq:0.3.0
               env: &env
                 - {name: APEXQ_REDIS_URL, value: ""} # `status` and `scale` use the run folder
                 - {name: RAY_worker_niceness, value: "0"}

@@ -12,10 +12,12 @@ import apexq
 from apexq import api
 from apexq.cli import cli
 from apexq.resolve import preset_settings
-from apexq.settings import FIELDS
+from apexq.scopes import excluded_by
+from apexq.settings import FIELDS, validate
 
 PAGE = Path(__file__).parents[1] / "docs/configuration.md"
-HEADER = "| Key | `fast` | `apex` | `dqn` | Meaning |\n|---|---|---|---|---|\n"
+COLUMNS = ("fast", "apex", "dqn", "rainbow", "ppo", "trpo")
+HEADER = f"| Key | `{'` | `'.join(COLUMNS)}` | Meaning |\n{'|---' * (len(COLUMNS) + 2)}|\n"
 
 
 def cell(preset, key):
@@ -24,12 +26,15 @@ def cell(preset, key):
         whole = isinstance(value, int | float) and not isinstance(value, bool) and value == int(value)
         return f"{int(value):_}" if whole else json.dumps(value).strip('"')
 
+    algorithm = preset_settings(preset, "cpu").get("algorithm", "dqn")
+    if excluded_by(key, validate({"algorithm": algorithm})) == "algorithm":
+        return "–"
     return shown("cpu") if shown("cpu") == shown("cuda") else f"{shown('cpu')} (GPU: {shown('cuda')})"
 
 
 def key_table():
     rows = [
-        [f"`{key}`", *(cell(preset, key) for preset in ("fast", "apex", "dqn")), field.description]
+        [f"`{key}`", *(cell(preset, key) for preset in COLUMNS), field.description]
         for key, field in FIELDS.items()
     ]
     return HEADER + "".join(f"| {' | '.join(row)} |\n" for row in rows)
@@ -48,11 +53,13 @@ def blocks(page, language):
 def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
     """As they are written, but in one process and with a budget of moments."""
     budgets = itertools.count(600, 400)
-    small = {"runtime": "serial", "replay.warmup": 100, "actors.envs": 2, "eval.max_episode_frames": 40}
+    small = {"runtime": "serial", "actors.envs": 2, "eval.max_episode_frames": 40}
 
     def shrunk(function):
         def call(first, overrides=None, **options):
             budget = {"stop.frames": next(budgets), "eval.episodes": 1, "eval.confirm_episodes": 1}
+            if options.get("preset") not in ("ppo", "trpo"):
+                budget["replay.warmup"] = 100
             return function(first, (overrides or {}) | small | budget, **options)
 
         return call
@@ -62,7 +69,7 @@ def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
         monkeypatch.setattr(api, name, function)
         monkeypatch.setattr(apexq, name, function)
     ran = set()
-    for pages in (["README.md"], ["docs/training.md", "docs/results.md"]):
+    for pages in (["README.md"], ["docs/algorithms.md"], ["docs/training.md", "docs/results.md"]):
         shutil.copytree(PAGE.parents[1] / "examples", (folder := tmp_path / Path(pages[0]).stem) / "examples")
         for block in (block for page in pages for block in blocks(page, "sh")):
             monkeypatch.chdir(folder)
