@@ -1,6 +1,5 @@
 """python -m benchmarks PART [KEY=VALUE ...]: each result is printed, and added to OUT/results.jsonl."""
 
-import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -105,8 +104,11 @@ def games(
 def learning(results: Results, preset: str, game: str, frames: int, words: Sequence[str]) -> None:
     """A preset's curve and last score, on one core. The scores need no quiet machine."""
     work = ["--preset", preset, *runs.ONE_CORE, f"stop.frames={frames}", "eval.time_share=0.03"]
-    played = runs.score(game, results.new_run(preset), [*work, "eval.max_episode_frames=20_000", *words])
-    results.add("learning", preset=preset, game=game, words=words, **played)
+    run = results.new_run(preset)
+    played = runs.score(game, run, [*work, "eval.max_episode_frames=20_000", *words])
+    results.add(
+        "learning", preset=preset, game=game, words=words, **played, training=runs.training_curve(run)
+    )
 
 
 @cli.command("ablations")
@@ -342,20 +344,14 @@ def everything(context: click.Context) -> None:
 
 @cli.command()
 @click.argument("picture", type=Path)
+@click.option("--of", "part", type=click.Choice(["pong", "learning"]), default="pong", show_default=True)
 @click.pass_obj
-def curves(results: Results, picture: Path) -> None:
-    """Draw the Pong runs of OUT/results.jsonl."""
-    from matplotlib import pyplot
+def curves(results: Results, picture: Path, part: str) -> None:
+    """Draw that part's runs in OUT/results.jsonl."""
+    from benchmarks import pictures
 
-    figure, axes = pyplot.subplots(figsize=(7, 3.2), layout="constrained")
-    for line in map(json.loads, (results.out / "results.jsonl").read_text().splitlines()):
-        if line["measure"] == "pong":
-            seconds, _, scores = zip(*line["curve"], strict=True)
-            axes.plot(seconds, scores, marker=".", label=f"seed {line['seed']}")
-    axes.axhline(18, color="grey", linestyle=":")
-    axes.set(xlabel="seconds from the command to the weights", ylabel="Pong score", xlim=0, ylim=(-22, 22))
-    axes.legend(frameon=False, loc="lower right")
-    figure.savefig(picture, dpi=110)
+    draw = pictures.pong if part == "pong" else pictures.learning
+    draw(results.of(part)).savefig(picture, dpi=110)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ EPISODES = 20
 def score(game: str, run: Path, frames: int, words: Sequence[str]) -> runs.Result:
     """A serial run repeats from its seed, so the score needs no quiet machine."""
     before = _cpu_seconds()
-    runs.train(game, run, [*runs.ONE_CORE, f"stop.frames={frames}", *runs.NO_EVALUATION, *words])
+    budget = [f"stop.frames={frames}", "checkpoint.replay=false"]
+    runs.train(game, run, [*runs.ONE_CORE, *budget, *runs.NO_EVALUATION, *words])
     seconds = _cpu_seconds() - before
     playing = ["--episodes", str(EPISODES), "--checkpoint", "latest", "eval.max_episode_frames=20_000"]
     played = json.loads(runs.command("eval", run, "--json", *playing)[1])

@@ -19,6 +19,10 @@ class Results:
     def new_run(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.out))
 
+    def of(self, measure: str) -> list[dict[str, Any]]:
+        lines = map(json.loads, (self.out / "results.jsonl").read_text().splitlines())
+        return [line for line in lines if line["measure"] == measure]
+
     def add(self, measure: str, **values: Any) -> None:
         with (self.out / "results.jsonl").open("a") as file:
             file.write(json.dumps({"measure": measure, **values}) + "\n")

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import apexq
 
 Result = dict[str, Any]
 
 NO_EVALUATION = ["eval.time_share=0", "eval.episodes=1", "eval.max_episode_frames=4"]  # next to none
-ONE_CORE = ["runtime=serial", "learner.threads=1", "eval.threads=1", "checkpoint.replay=false"]
+ONE_CORE = ["runtime=serial", "learner.threads=1", "eval.threads=1"]
 
 
 def command(*words: str | Path) -> tuple[float, str]:
@@ -37,7 +39,19 @@ def train(game: str, run: Path, words: Sequence[str]) -> tuple[float, list[Resul
     """Of words with the same key, the last wins."""
     unique = {word.partition("=")[0]: word for word in ["log_seconds=1", *words]}
     seconds, _ = command("train", game, "--out", run, *unique.values())
-    return seconds, [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return seconds, metrics(run)
+
+
+def metrics(run: Path) -> list[Result]:
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def training_curve(run: Path, points: int = 40) -> list[list[float]]:
+    """Frames and the actors' score, each averaged over a stretch of the run."""
+    scored = [
+        [line["frames"], line["train_score"]] for line in metrics(run) if line["train_score"] is not None
+    ]
+    return [part.mean(axis=0).round(2).tolist() for part in np.array_split(scored, min(points, len(scored)))]
 
 
 def rates(lines: list[Result], settle_seconds: float = 3) -> Result:
