@@ -6,6 +6,11 @@ env:
 network:
   channels: [16, 32, 32]
   hidden: 256
+  # The input of `fast`. From plain frames all states look alike, and each step only shifts the policy at random.
+  layer_norm: true
+  centre_input: true
+  input_scale: 48
+  still_scale: 0.25
   head_init_scale: 0.01
 actors:
   chunk_length: 128
@@ -20,6 +25,7 @@ learner:
   max_grad_norm: null
   precision: float32 # conjugate gradients need exact products
 trpo:
+  damping: 0.01
   fisher_samples: 256
 stop:
   frames: 40e6
