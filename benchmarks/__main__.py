@@ -337,7 +337,18 @@ def everything(context: click.Context) -> None:
         context.invoke(pong)
         context.invoke(games, games=("breakout", "space_invaders"), minutes=8, peer=False)
     else:
-        for part in (commands, parts, delivery, checkpoints, many_actors, broadcast, throughput, pong, games):
+        for part in (
+            commands,
+            parts,
+            delivery,
+            checkpoints,
+            many_actors,
+            broadcast,
+            throughput,
+            ppo,
+            pong,
+            games,
+        ):
             context.invoke(part)
         context.invoke(pong, game="ALE/Pong-v5")
 
