@@ -63,7 +63,10 @@ def test_the_actor_feeds_its_network_the_stacks_that_ale_would_give():
 
     actor = Actor(config, Spy(), index=0)
     actor.load(random_weights(config, task, update=0))
-    actor.online.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0].numpy().copy()))
+    inputs = actor.online.inputs
+    actor.online.inputs = lambda frames: (
+        fed.append(frames.unflatten(0, (2, 4)).numpy().copy()) or inputs(frames)
+    )
     for _ in range(70):
         actor.step()
     twin = ale_py.AtariVectorEnv(
