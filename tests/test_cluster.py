@@ -36,9 +36,10 @@ def watcher(host, command, **options):
     return until
 
 
-def grafana_queries():
+def grafana_queries(on_policy=True):
     board = json.loads((ROOT / "deploy/grafana/dashboards/apexq.json").read_text())
-    return [target["expr"].replace("$run", ".*") for panel in board["panels"] for target in panel["targets"]]
+    panels = [panel for panel in board["panels"] if on_policy or not panel["title"].startswith("PPO")]
+    return [target["expr"].replace("$run", ".*") for panel in panels for target in panel["targets"]]
 
 
 def prometheus_answer(host, query):
@@ -90,7 +91,8 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
         before = until(lambda now: (now["actors"], now["actors_wanted"]) == (1, 1))
 
         assert all(
-            eventually(lambda query=query: prometheus_answer(head, query)) for query in grafana_queries()
+            eventually(lambda query=query: prometheus_answer(head, query))
+            for query in grafana_queries(on_policy=False)
         )
         for port in (8265, 6380, 9090):
             assert laptop.run(f"exec 3<>/dev/tcp/head/{port}", check=False) is None
