@@ -74,7 +74,7 @@ def test_the_monte_carlo_return_is_the_one_that_the_learner_estimates(changes, e
     before = Outcome(None, None, no, no, np.array([3]))
     for time, (reward, lives) in enumerate([(5, 3), (0, 2), (2, 2)]):
         after = Outcome(None, np.array([reward]), np.array([ended and time == 2]), no, np.array([lives]))
-        values.add(Step(0, np.array([100.0, time]), 1, before, after))
+        values.add(Step(0, np.array([100.0, time]), 1, time, before, after))
         before = after
     count = len(expected)
     right = count and {"predicted": (count - 1) / 2, "monte_carlo": np.mean(expected), "states": count}
