@@ -1,7 +1,8 @@
 """python -m benchmarks PART [KEY=VALUE ...]: each result is printed, and added to OUT/results.jsonl."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -149,14 +150,8 @@ def throughput(
                 continue
             work = [*preset, *SMALL_REPLAY, f"learner.batch_size={batch_size}", f"replay.ratio={ratio}"]
             work += ["learner.device=cpu", *words]
-            ours, theirs = [], []
-            for _ in range(repeats):
-                # Paced actors move in bursts, so the samples give the finer count of env steps.
-                ours.append(
-                    runs.throughput(results.new_run(name), seconds + 12, work)["samples_per_second"] / ratio
-                )
-                theirs.append(alone(peer, batch_size, ratio, seconds))
-            figures = {"apexq": ours, name: theirs, "speedup": median(ours) / median(theirs)}
+            theirs = partial(peer, batch_size, ratio)
+            figures = _in_turn(results, work, ratio, name, theirs, seconds, repeats)
             results.add("throughput", batch_size=batch_size, ratio=ratio, words=words, **figures)
 
 
@@ -167,12 +162,27 @@ def throughput(
 @click.pass_obj
 def ppo(results: Results, seconds: float, repeats: int, words: Sequence[str]) -> None:
     """PPO's env steps a second on the CPU, in turn with Stable-Baselines3's."""
+    work = ["--preset", "ppo", "learner.device=cpu", *words]
+    figures = _in_turn(results, work, 4, "sb3", peers.sb3_ppo_env_steps_per_second, seconds, repeats)
+    results.add("ppo", words=words, **figures)
+
+
+def _in_turn(
+    results: Results,
+    work: Sequence[str],
+    ratio: float,
+    name: str,
+    peer: Callable[[float], float],
+    seconds: float,
+    repeats: int,
+) -> runs.Result:
+    """Our env steps a second and the peer's. `ratio` is the samples trained for each env step."""
     ours, theirs = [], []
     for _ in range(repeats):
-        work = ["--preset", "ppo", "learner.device=cpu", *words]
-        ours.append(runs.throughput(results.new_run("ppo"), seconds + 12, work)["samples_per_second"] / 4)
-        theirs.append(alone(peers.sb3_ppo_env_steps_per_second, seconds))
-    results.add("ppo", words=words, apexq=ours, sb3=theirs, speedup=median(ours) / median(theirs))
+        # Paced actors move in bursts, so the samples give the finer count of env steps.
+        ours.append(runs.throughput(results.new_run(name), seconds + 12, work)["samples_per_second"] / ratio)
+        theirs.append(alone(peer, seconds))
+    return {"apexq": ours, name: theirs, "speedup": median(ours) / median(theirs)}
 
 
 @cli.command()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import apexq
+from apexq.run_folder import RunFolder
 
 Result = dict[str, Any]
 
@@ -39,18 +40,13 @@ def train(game: str, run: Path, words: Sequence[str]) -> tuple[float, list[Resul
     """Of words with the same key, the last wins."""
     unique = {word.partition("=")[0]: word for word in ["log_seconds=1", *words]}
     seconds, _ = command("train", game, "--out", run, *unique.values())
-    return seconds, metrics(run)
-
-
-def metrics(run: Path) -> list[Result]:
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return seconds, RunFolder(run).metrics()
 
 
 def training_curve(run: Path, points: int = 40) -> list[list[float]]:
     """Frames and the actors' score, each averaged over a stretch of the run."""
-    scored = [
-        [line["frames"], line["train_score"]] for line in metrics(run) if line["train_score"] is not None
-    ]
+    lines = RunFolder(run).metrics()
+    scored = [[line["frames"], line["train_score"]] for line in lines if line["train_score"] is not None]
     return [part.mean(axis=0).round(2).tolist() for part in np.array_split(scored, min(points, len(scored)))]
 
 
