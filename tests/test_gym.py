@@ -50,10 +50,19 @@ def register(request):
     return register
 
 
-def test_a_discrete_observation_is_learned(tmp_path):
-    summary = apexq.train("FrozenLake-v1", QUICK | {"stop.frames": 40_000}, out=tmp_path, quiet=True)
+@pytest.mark.parametrize(
+    ("game", "preset", "frames", "goal"),
+    [
+        ("CartPole-v1", "fast", 40_000, 400),
+        ("CartPole-v1", "apex", 50_000, 200),
+        ("CartPole-v1", "dqn", 60_000, 200),
+        ("FrozenLake-v1", "fast", 40_000, 0.5),
+    ],
+)
+def test_a_small_task_is_learned_within_a_budget(game, preset, frames, goal, tmp_path):
+    summary = apexq.train(game, QUICK | {"stop.frames": frames}, preset=preset, out=tmp_path, quiet=True)
     assert summary["frames"] == summary["env_steps"]
-    assert apexq.evaluate(tmp_path, episodes=60)["mean"] > 0.5
+    assert apexq.evaluate(tmp_path, episodes=60)["mean"] > goal
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,8 @@ def test_saving_and_loading_changes_no_bit(switches, tmp_path):
     for each in work[:10]:
         straight.train(each)
     checkpoints.save(Checkpoint(straight.state()))
-    resumed = QLearner(config, TASK.spec, incarnation=1)
+    seed = config.seed if config.network.noisy else 1  # the noise follows the run's seed
+    resumed = QLearner(config.model_copy(update={"seed": seed}), TASK.spec, incarnation=1)
     resumed.load(checkpoints.latest().learner)
     for each in work[10:]:
         straight.train(each)
