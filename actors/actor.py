@@ -13,7 +13,7 @@ from actors.recorder import Recorder
 from apexq_core.chunk import Chunks, Layout
 from apexq_core.config import Config, EnvConfig
 from apexq_core.messages import ActorStats, Version, Weights
-from apexq_core.network import HeadedNetwork
+from apexq_core.networks.network import HeadedNetwork
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 

@@ -6,12 +6,12 @@ from torch import Tensor
 
 from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy
-from apexq_core import td
 from apexq_core.chunk import ROLLOUT_ROW, ROW
 from apexq_core.config import Config
-from apexq_core.network import HeadedNetwork, Network
-from apexq_core.noise import draw_noise
-from apexq_core.returns import NStep
+from apexq_core.maths import td
+from apexq_core.maths.returns import NStep
+from apexq_core.networks.network import HeadedNetwork, Network
+from apexq_core.networks.noise import draw_noise
 from apexq_core.task import Spec
 
 Notes = dict[str, np.ndarray]  # for each game

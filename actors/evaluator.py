@@ -9,9 +9,9 @@ import numpy as np
 
 from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy, acting_network
-from apexq_core.actor_critic import ActorCritic
 from apexq_core.config import Config
 from apexq_core.messages import Arrays
+from apexq_core.networks.actor_critic import ActorCritic
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from apexq_core.config import ActorsConfig
-from apexq_core.returns import anneal
+from apexq_core.maths.returns import anneal
 
 
 def epsilons(config: ActorsConfig, actor: int, env_steps: int) -> np.ndarray:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from apexq_core.config import Config
 from apexq_core.device import captured, compute_dtype, fence, host_buffer
-from apexq_core.encoders import make_network
-from apexq_core.network import Network
+from apexq_core.networks.encoders import make_network
+from apexq_core.networks.network import Network
 from apexq_core.task import Spec
 
 

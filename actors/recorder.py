@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from apexq_core.chunk import Blocks, Chunks, Codec, Layout
-from apexq_core.returns import NStep, n_step_returns
+from apexq_core.maths.returns import NStep, n_step_returns
 from apexq_core.task import Spec
 
 _STEP = np.dtype(

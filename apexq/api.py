@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from apexq_core.errors import InputError
 
 if TYPE_CHECKING:
-    from apexq.checkpoints import Choice
-    from apexq.machine import Machine
-    from apexq.portable import GreedyPolicy
-    from apexq.resolve import Resolved
+    from apexq.playing.export import GreedyPolicy
+    from apexq.settings.machine import Machine
+    from apexq.settings.resolve import Resolved
+    from apexq.storage.checkpoints import Choice
     from apexq_core.config import Config
     from apexq_core.task import Task
 
@@ -30,8 +30,8 @@ def config(
     config: PathLike | None = None,
 ) -> "Config":
     """The settings that `train` would use with these arguments. Starts nothing."""
-    from apexq.machine import this_machine
-    from apexq.resolve import resolve
+    from apexq.settings.machine import this_machine
+    from apexq.settings.resolve import resolve
 
     return resolve(preset, _layers(game, overrides, config), this_machine()).config
 
@@ -52,13 +52,13 @@ def train(
     Raises InputError before training starts, or RunError if the run fails. Ctrl-C saves first, and
     then raises KeyboardInterrupt.
     """
-    from apexq.resolve import resolve
-    from apexq.run_folder import RunFolder
+    from apexq.settings.resolve import resolve
+    from apexq.storage.run_folder import RunFolder
 
     layers = _layers(game, overrides, config)
     with _prepared(lambda machine: resolve(preset, layers, machine), address) as (resolved, machine, task):
-        from apexq.board import check_redis
-        from apexq.driver import run
+        from apexq.monitoring.boards import check_redis
+        from apexq.training.driver import run
 
         check_redis(resolved.config.redis_url)
         if out is None:
@@ -75,14 +75,16 @@ def resume(
 
     The `stop` settings count from the start of the run. One that has met them is left as it is.
     """
-    from apexq import board, driver, resuming, settings
-    from apexq.run_folder import RunFolder
+    from apexq.monitoring import boards
+    from apexq.settings import values as settings
+    from apexq.storage.run_folder import RunFolder
+    from apexq.training import driver, resuming
 
     changes, folder = settings.from_mapping(overrides or {}), RunFolder(Path(run).expanduser())
     saved = folder.settings()
     with closing(folder), ExitStack() as stack:
         folder.lock()
-        board.FolderBoard(folder).clear()
+        boards.FolderBoard(folder).clear()
         checkpoint = folder.checkpoints.latest(set_aside=True)
         fit = partial(resuming.resumed_settings, folder, checkpoint.settings if checkpoint else None, changes)
         past = resuming.Past.read(folder, checkpoint)
@@ -90,7 +92,7 @@ def resume(
         resuming.check_own_code(resolved.config, task, checkpoint)
         del checkpoint
         if changes.get("redis_url"):  # one that the run had before may be gone, which never stops training
-            board.check_redis(resolved.config.redis_url)
+            boards.check_redis(resolved.config.redis_url)
         if reason := resuming.already_stopped(resolved.config, past, folder.summary()):
             text = f"{folder.path} has reached stop.{reason}; to go on, raise that or set it to null"
             if any(saved.get(key) != value for key, value in changes.items()):
@@ -112,26 +114,26 @@ def resume(
 
 def status(run: PathLike, *, redis_url: str | None = None) -> dict[str, Any]:
     """A run's latest summary, with its "bottleneck". `run` is a run folder or, in Redis, a run's name."""
-    from apexq import board
+    from apexq.monitoring import boards
 
-    return board.find(os.fspath(run), redis_url).read()
+    return boards.find(os.fspath(run), redis_url).read()
 
 
 def scale(run: PathLike, actors: int, *, redis_url: str | None = None) -> dict[str, Any]:
     """Change a live run's number of actors. Returns its status, with "advice" if fewer would do."""
-    from apexq import board, scaling
+    from apexq.monitoring import boards, scaling
 
-    return scaling.scale(board.find(os.fspath(run), redis_url), actors)
+    return scaling.scale(boards.find(os.fspath(run), redis_url), actors)
 
 
 def evaluate(
     run: PathLike, overrides: Overrides = None, *, episodes: int = 30, checkpoint: "Choice" = "best"
 ) -> dict[str, Any]:
     """Play fresh games with a run's policy. Returns their scores, the protocol, and predicted values."""
-    from apexq.agent import Agent
+    from apexq.playing.agent import Agent
 
     agent = Agent.of(run, overrides, checkpoint, episodes)
-    from apexq.evaluation import evaluate
+    from apexq.playing.evaluation import evaluate
 
     return evaluate(agent)
 
@@ -145,44 +147,44 @@ def video(
     checkpoint: "Choice" = "best",
 ) -> dict[str, Any]:
     """Film one game as an .mp4 or a .gif, for at most `seconds`. A GIF lasts 20 s by default."""
-    from apexq.agent import Agent
-    from apexq.outputs import output_file
+    from apexq.playing.agent import Agent
+    from apexq.storage.outputs import output_file
 
     if seconds is not None and not seconds > 0:
         raise InputError(f"seconds={seconds}: should be above 0")
     with output_file(out, ".mp4", ".gif") as path:
         agent = Agent.of(run, overrides, checkpoint)
-        from apexq.filming import film
+        from apexq.playing.video import film
 
         return film(agent, path, seconds)
 
 
 def export(run: PathLike, out: PathLike, *, checkpoint: "Choice" = "best") -> None:
     """Write a run's policy as an .onnx file that maps a batch of observations to action values."""
-    from apexq.agent import Agent
-    from apexq.outputs import output_file
+    from apexq.playing.agent import Agent
+    from apexq.storage.outputs import output_file
 
     with output_file(out, ".onnx") as path:
         agent = Agent.of(run, None, checkpoint)
-        from apexq.portable import export_onnx
+        from apexq.playing.export import export_onnx
 
         export_onnx(agent, path)
 
 
 def load_policy(run: PathLike, *, checkpoint: "Choice" = "best") -> "GreedyPolicy":
     """A run's policy, as a callable from an observation, or a batch of them, to the action to take."""
-    from apexq.agent import Agent
+    from apexq.playing.agent import Agent
 
     agent = Agent.of(run, None, checkpoint)
-    from apexq.portable import GreedyPolicy
+    from apexq.playing.export import GreedyPolicy
 
     return GreedyPolicy(agent)
 
 
 def report(runs: PathLike | Sequence[PathLike], out: PathLike) -> None:
     """Write one .html page, or a .csv table, for run folders or folders of them. They may be live."""
-    from apexq.outputs import output_file
-    from apexq.reporting import write_report
+    from apexq.experiments.report import write_report
+    from apexq.storage.outputs import output_file
 
     with output_file(out, ".html", ".csv") as path:
         write_report([runs] if isinstance(runs, str | os.PathLike) else runs, path)
@@ -205,8 +207,8 @@ def sweep(
 
     Returns each run's "run" folder and "status". Runs that have finished are skipped; others resume.
     """
-    from apexq.sweep_grid import grid
-    from apexq.sweeping import Sweep
+    from apexq.experiments.grid import grid
+    from apexq.experiments.sweep import Sweep
 
     from_file, _, changes = _layers(None, overrides, config)
     cells = grid([games] if isinstance(games, str) else games, seeds, vary or {}, from_file, changes, preset)
@@ -223,10 +225,10 @@ def _prepared(
     fit: Callable[["Machine"], "Resolved"], address: str | None
 ) -> Iterator[tuple["Resolved", "Machine", "Task"]]:
     """Settle the settings and join the cluster. Mistakes show here, before a file changes."""
-    from apexq.machine import this_machine
-    from apexq.ray_start import actor_room, joined
-    from apexq.tasks import make_task
-    from apexq.wandb_log import check_wandb
+    from apexq.environments.tasks import make_task
+    from apexq.monitoring.wandb_log import check_wandb
+    from apexq.runtime.on_ray.session import actor_room, joined
+    from apexq.settings.machine import this_machine
 
     machine, cluster = this_machine(), cluster_address(address)
     resolved = fit(machine if cluster is None else replace(machine, cluster_cores=1))
@@ -244,7 +246,7 @@ def _prepared(
 
 
 def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:
-    from apexq import settings
+    from apexq.settings import values as settings
 
     named = settings.from_mapping({} if game is None else {"env.id": game})
     changes = settings.from_mapping(overrides or {})

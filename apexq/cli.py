@@ -61,7 +61,7 @@ def resume(run: str, words: Sequence[str], **options: Any) -> None:
 @click.argument("words", nargs=-1, metavar="[GAME] [KEY=VALUE]...")
 def config(words: Sequence[str], **options: Any) -> None:
     """Print the settings that `train` would use on this machine."""
-    from apexq.settings import to_yaml
+    from apexq.settings.values import to_yaml
 
     game, words = (words[0], words[1:]) if words and "=" not in words[0] else (None, words)
     click.echo(to_yaml(api.config(game, _overrides(words), **options)), nl=False)
@@ -137,7 +137,7 @@ def report(runs: Sequence[str], out: str) -> None:
 @click.argument("words", nargs=-1, required=True, metavar="GAME... [KEY=VALUE]...")
 def sweep(words: Sequence[str], seeds: str | None, vary: Sequence[str], **options: Any) -> None:
     """Train games × seeds × settings. GAME may be atari57. Run it again to go on."""
-    from apexq.sweep_grid import parse_seeds, parse_varied
+    from apexq.experiments.grid import parse_seeds, parse_varied
 
     games = [game for word in words if "=" not in word for game in word.split(",") if game]
     overrides = _overrides([word for word in words if "=" in word])
@@ -185,7 +185,7 @@ def scale(run: str, actors: int, redis_url: str | None, words: Sequence[str]) ->
 @click.argument("words", nargs=-1, metavar="")
 def doctor(address: str | None, redis_url: str | None, as_json: bool, words: Sequence[str]) -> None:
     """Show each node's versions and resources, and whether Redis and the GPU answer."""
-    from apexq.doctor import describe, examine
+    from apexq.monitoring.doctor import describe, examine
 
     findings = examine(api.cluster_address(address), _redis_url(redis_url, words))
     click.echo(json.dumps(findings) if as_json else describe(findings))
@@ -202,7 +202,7 @@ def _redis_url(option: str | None, words: Sequence[str]) -> str | None:
 
 
 def _overrides(words: Sequence[str]) -> dict[str, Any]:
-    from apexq.settings import from_arguments
+    from apexq.settings.values import from_arguments
 
     return from_arguments(words)
 

@@ -8,7 +8,7 @@ from statistics import median
 
 import click
 
-from apexq.machine import this_machine
+from apexq.settings.machine import this_machine
 from benchmarks import ablations, emulator, peers, reliability, runs
 from benchmarks.results import Results, alone
 

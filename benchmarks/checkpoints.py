@@ -6,14 +6,14 @@ from itertools import cycle
 from pathlib import Path
 
 from actors.atari import AtariTask
-from apexq.keeper import Keeper
-from apexq.machine import this_machine
-from apexq.resolve import resolve
-from apexq.run_folder import RunFolder
-from apexq.system import Sources, Totals
+from apexq.runtime.keeper import Keeper
+from apexq.runtime.system import Sources, Totals
+from apexq.settings.machine import this_machine
+from apexq.settings.resolve import resolve
+from apexq.storage.run_folder import RunFolder
 from benchmarks import replay, runs
 from benchmarks.timing import Stopwatch
-from learner.q_learner import QLearner
+from learner.q_learning.learner import QLearner
 from replay_server.server import ReplayServer
 
 NEW_TRANSITIONS = 100_000  # about a minute's on two cores

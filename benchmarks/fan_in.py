@@ -20,11 +20,11 @@ import psutil
 
 import apexq
 from actors.atari import AtariTask
-from apexq import driver
-from apexq.machine import Machine, this_machine
-from apexq.ray_start import LOCAL, ray_session
-from apexq.resolve import resolve
-from apexq.run_folder import RunFolder
+from apexq.runtime.on_ray.session import LOCAL, ray_session
+from apexq.settings.machine import Machine, this_machine
+from apexq.settings.resolve import resolve
+from apexq.storage.run_folder import RunFolder
+from apexq.training import driver
 from apexq_core.chunk import Chunks
 from apexq_core.messages import ActorStats
 from benchmarks import replay, runs
@@ -51,7 +51,7 @@ class Feeder:
         self._connected.set()
 
     async def status(self, index: int) -> Any:
-        from apexq.ray_replay import Status
+        from apexq.runtime.on_ray.server_hosts import Status
 
         return Status(ActorStats(self._steps.get(index, 0)))
 
@@ -83,7 +83,7 @@ def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
     with ray_session(config, machine):
         import ray
 
-        from apexq.ray_system import RaySystem
+        from apexq.runtime.on_ray.supervisor import RaySystem
 
         feeder: Any = ray.remote(Feeder).options(num_cpus=0, max_concurrency=10_000).remote(recording)
 
@@ -116,8 +116,8 @@ def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
 def broadcast(preset: str) -> runs.Result:
     """What one version of the online weights costs the learner, a second node, and each actor on it."""
     from actors.policy import acting_network
-    from apexq.serial import torch_threads
-    from learner.q_learner import QLearner
+    from apexq.runtime.serial import torch_threads
+    from learner.q_learning.learner import QLearner
 
     config = apexq.config("pong", {"learner.device": "cpu", "replay.capacity": 50_000}, preset=preset)
     spec = AtariTask(config.env).spec

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from apexq.machine import keep_freed_memory, this_machine
+from apexq.settings.machine import keep_freed_memory, this_machine
 from benchmarks.timing import per_second
 
 WARMUP = 1000
@@ -143,7 +143,7 @@ def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) ->
     from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
 
     import apexq
-    from apexq.ray_start import ray_session
+    from apexq.runtime.on_ray.session import ray_session
 
     def pong(_: object) -> Any:
         env = gymnasium.make("ALE/Pong-v5", frameskip=1, repeat_action_probability=0.0)

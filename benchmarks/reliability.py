@@ -17,7 +17,7 @@ from statistics import fmean
 import psutil
 
 import apexq
-from apexq.run_folder import RunFolder
+from apexq.storage.run_folder import RunFolder
 from benchmarks.runs import Result, command
 
 ROLES = ("Actor", "Replay", "Learner", "Evaluator")

@@ -9,14 +9,14 @@ import numpy as np
 import apexq
 from actors.actor import Actor
 from actors.atari import AtariTask
-from apexq.machine import keep_freed_memory
-from apexq.serial import torch_threads
+from apexq.runtime.serial import torch_threads
+from apexq.settings.machine import keep_freed_memory
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.messages import Priorities, Request, Version, Weights
 from benchmarks.timing import per_second
 from learner.feed import Feed
-from learner.q_learner import QLearner
+from learner.q_learning.learner import QLearner
 from replay_server.server import ReplayServer
 
 TEN_GAMES = (

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import apexq
-from apexq.games import atari57
-from apexq.metrics import Meter
-from apexq.run_folder import RunFolder
-from apexq.system import Score, Snapshot, Totals
+from apexq.environments.names import atari57
+from apexq.monitoring.metrics import Meter
+from apexq.runtime.system import Score, Snapshot, Totals
+from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from benchmarks.runs import command
 

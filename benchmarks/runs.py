@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import apexq
-from apexq.run_folder import RunFolder
+from apexq.storage.run_folder import RunFolder
 
 Result = dict[str, Any]
 

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from apexq_core.config import Config
 from apexq_core.device import captured, compute_dtype
-from apexq_core.encoders import make_network
 from apexq_core.errors import RunError
+from apexq_core.maths.returns import anneal
 from apexq_core.messages import Arrays, Batches, LearnerStats, Priorities, Version, Weights
-from apexq_core.network import Network, to_array
-from apexq_core.returns import anneal
+from apexq_core.networks.encoders import make_network
+from apexq_core.networks.network import Network, to_array
 from apexq_core.seeds import Stream, generator
 from apexq_core.task import Spec
 from learner.feed import Work, buffer_frames

@@ -7,8 +7,8 @@ import numpy as np
 
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
+from apexq_core.maths.returns import anneal
 from apexq_core.messages import Batches, Cut, Page, ReplayStats, Reply, Request
-from apexq_core.returns import anneal
 from apexq_core.seeds import Stream, generator
 from replay_server.pacer import Pacer
 from replay_server.store import Store

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from apexq import ray_start
-from apexq.machine import Machine
+from apexq.runtime.on_ray import session
+from apexq.settings.machine import Machine
 from tests.toys import tiny
 
 
@@ -15,8 +15,8 @@ def pytest_runtest_setup(item):
 def cluster():
     """One Ray, started as the product starts it for a user, with OMP_NUM_THREADS=64 inherited."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ray_start, "LOCAL", ray_start.LOCAL | {"OMP_NUM_THREADS": "64"})
-        with ray_start.ray_session(tiny(), Machine(cores=2, memory_bytes=4 * 10**9)):
+        patch.setattr(session, "LOCAL", session.LOCAL | {"OMP_NUM_THREADS": "64"})
+        with session.ray_session(tiny(), Machine(cores=2, memory_bytes=4 * 10**9)):
             yield
 
 

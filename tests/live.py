@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import ray
 
-from apexq.run_folder import RunFolder
+from apexq.storage.run_folder import RunFolder
 from apexq_core.config import StopConfig
 from tests.hosts import eventually
 from tests.test_training import run

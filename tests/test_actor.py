@@ -7,7 +7,7 @@ from actors.evaluator import Evaluator
 from actors.exploration import epsilons
 from apexq_core.chunk import Codec, Layout
 from apexq_core.messages import Version, Weights
-from apexq_core.network import QNetwork
+from apexq_core.networks.network import QNetwork
 from apexq_core.seeds import Stream
 from tests.toys import SHAPE, ScriptedTask, tiny
 

@@ -6,7 +6,7 @@ import apexq
 from actors.actor import Actor
 from actors.atari import AtariTask
 from actors.evaluator import Evaluator
-from apexq_core.network import QNetwork
+from apexq_core.networks.network import QNetwork
 from benchmarks.replay import TEN_GAMES, bytes_per_transition
 from tests.test_actor import random_weights
 from tests.toys import tiny

@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 import apexq
-from apexq import board, settings
-from apexq.scaling import advice
+from apexq.monitoring import boards
+from apexq.monitoring.scaling import advice
+from apexq.settings import values as settings
 from tests import test_cli
 from tests.hosts import eventually
 from tests.test_failures import LiveRun
@@ -123,10 +124,10 @@ def test_doctor_reports_this_machine_and_redis(redis, tmp_path, monkeypatch):
 
 def test_runs_of_one_name_are_told_apart_and_a_silent_one_is_lost(redis):
     for run in ("pong@1", "pong@2"):
-        board.RedisBoard(redis.url, run).publish({"status": "running", "id": run})
+        boards.RedisBoard(redis.url, run).publish({"status": "running", "id": run})
     with pytest.raises(apexq.InputError, match="any of pong@1, pong@2"):
         apexq.status("pong", redis_url=redis.url)
-    board.RedisBoard(redis.url, "")._client.delete("apexq:live:pong@1")
+    boards.RedisBoard(redis.url, "")._client.delete("apexq:live:pong@1")
     assert apexq.status("pong@1", redis_url=redis.url)["status"] == "lost"
     assert apexq.status("runs/pong", redis_url=redis.url)["id"] == "pong@2"
 

@@ -6,11 +6,11 @@ import torch
 
 from actors.actor import Actor
 from actors.atari import AtariTask
-from apexq import settings
-from apexq.machine import this_machine
+from apexq.settings import values as settings
+from apexq.settings.machine import this_machine
 from learner.feed import Feed
-from learner.policy_learner import PolicyLearner
-from learner.q_learner import QLearner
+from learner.policy_gradient.learner import PolicyLearner
+from learner.q_learning.learner import QLearner
 from tests.test_actor import random_weights, transitions
 from tests.test_learner import recorded_replies
 from tests.test_policy_gradients import rollouts

@@ -9,7 +9,7 @@ import pytest
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ruamel.yaml import YAML
 
-from apexq.ray_metrics import EXPORTED
+from apexq.monitoring.ray_gauges import EXPORTED
 from tests.hosts import ROOT
 from tests.test_cluster import grafana_queries
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import apexq
 from apexq import api
 from apexq.cli import cli
-from apexq.resolve import preset_settings
-from apexq.scopes import excluded_by
-from apexq.settings import FIELDS, validate
+from apexq.settings.resolve import preset_settings
+from apexq.settings.scopes import excluded_by
+from apexq.settings.values import FIELDS, validate
 
 PAGE = Path(__file__).parents[1] / "docs/configuration.md"
 COLUMNS = ("fast", "apex", "dqn", "rainbow", "ppo", "trpo")

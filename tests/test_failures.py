@@ -15,9 +15,9 @@ import psutil
 import pytest
 
 import apexq
-from apexq.run_folder import RunFolder
-from apexq.system import Snapshot
-from apexq.watchdog import Watchdog
+from apexq.runtime.system import Snapshot
+from apexq.storage.run_folder import RunFolder
+from apexq.training.watchdog import Watchdog
 from apexq_core.messages import ActorStats, LearnerStats, ReplayStats
 from tests.hosts import eventually
 from tests.live import LiveRun

@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 import apexq
 from actors.actor import Actor
-from apexq.run_folder import RunFolder
-from apexq.tasks import make_task
+from apexq.environments.tasks import make_task
+from apexq.storage.run_folder import RunFolder
 from apexq_core.chunk import Codec, Layout
 from apexq_core.messages import Version, Weights
 from tests import test_cli

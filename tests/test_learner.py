@@ -4,13 +4,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from actors.actor import Actor
-from apexq.checkpoints import Checkpoint, Checkpoints
-from apexq.serial import SerialSystem
+from apexq.runtime.serial import SerialSystem
+from apexq.storage.checkpoints import Checkpoint, Checkpoints
 from apexq_core.errors import RunError
 from apexq_core.messages import Version, Weights
 from learner.feed import Feed
-from learner.policy_learner import PolicyLearner
-from learner.q_learner import QLearner
+from learner.policy_gradient.learner import PolicyLearner
+from learner.q_learning.learner import QLearner
 from replay_server.server import ReplayServer
 from tests.toys import ALL_SWITCHES, ScriptedTask, on_policy, tiny
 

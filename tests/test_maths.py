@@ -4,11 +4,11 @@ import torch
 from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
-from apexq_core.network import QNetwork
-from apexq_core.pixels import _gather_with_torch, gather_input, tiled
-from apexq_core.returns import n_step_returns
+from apexq_core.maths.returns import n_step_returns
+from apexq_core.maths.td import bootstrap_estimate, errors, td_losses
+from apexq_core.networks.network import QNetwork
+from apexq_core.networks.pixels import _gather_with_torch, gather_input, tiled
 from apexq_core.task import Spec
-from apexq_core.td import bootstrap_estimate, errors, td_losses
 from learner.optimizers import Adam, CentredRMSprop
 
 ATARI = Spec((84, 84), stack=4, actions=6)

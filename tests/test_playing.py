@@ -13,9 +13,9 @@ from PIL import Image
 
 import apexq
 from actors.evaluator import Step
-from apexq.agent import Agent
-from apexq.evaluation import Values, play
-from apexq.intervals import mean_interval
+from apexq.playing.agent import Agent
+from apexq.playing.evaluation import Values, play
+from apexq_core.maths.statistics import mean_interval
 from apexq_core.task import Outcome
 from tests.toys import tiny
 

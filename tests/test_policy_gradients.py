@@ -13,13 +13,13 @@ from stable_baselines3.common.logger import Logger
 
 import apexq
 from actors.exploration import sampled
-from apexq.serial import SerialSystem
-from apexq.tasks import make_task
+from apexq.environments.tasks import make_task
+from apexq.runtime.serial import SerialSystem
 from apexq_core.config import TRPOConfig
-from apexq_core.returns import advantages
-from learner import trpo
-from learner.objectives import Samples, adapted_penalty, clipped_gain, explained_variance, kl
-from learner.policy_learner import PolicyLearner
+from apexq_core.maths.returns import advantages
+from learner.policy_gradient import trpo
+from learner.policy_gradient.learner import PolicyLearner
+from learner.policy_gradient.maths import Samples, adapted_penalty, clipped_gain, explained_variance, kl
 from tests.test_learner import TASK, same
 from tests.toys import ScriptedTask, on_policy
 

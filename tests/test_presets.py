@@ -6,8 +6,8 @@ import pytest
 from ruamel.yaml import YAML
 
 import apexq
-from apexq import settings
-from apexq.resolve import PRESETS
+from apexq.settings import values as settings
+from apexq.settings.resolve import PRESETS
 from tests.test_gym import QUICK
 from tests.test_playing import onnx_model
 from tests.test_settings import LAPTOP, SERVER, resolved

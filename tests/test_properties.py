@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from actors.recorder import Recorder
-from apexq.keeper import Keeper
-from apexq.run_folder import RunFolder
-from apexq.system import Sources, Totals
+from apexq.runtime.keeper import Keeper
+from apexq.runtime.system import Sources, Totals
+from apexq.storage.run_folder import RunFolder
 from apexq_core.chunk import ROW, Blocks, Chunks, Codec, Layout
 from apexq_core.messages import Priorities, Version, Weights
 from apexq_core.task import Spec

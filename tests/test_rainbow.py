@@ -9,13 +9,13 @@ import torch
 from torch.nn import functional as F
 
 from actors.actor import Actor
-from apexq.serial import SerialSystem
-from apexq_core import td
+from apexq.runtime.serial import SerialSystem
 from apexq_core.config import NetworkConfig
-from apexq_core.network import QNetwork
-from apexq_core.noise import Linear, draw_noise
+from apexq_core.maths import td
+from apexq_core.networks.network import QNetwork
+from apexq_core.networks.noise import Linear, draw_noise
 from apexq_core.task import Spec
-from learner.q_learner import QLearner
+from learner.q_learning.learner import QLearner
 from tests.test_actor import play, random_weights
 from tests.test_learner import TASK, fixed_work
 from tests.test_maths import ATARI

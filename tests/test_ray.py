@@ -10,11 +10,11 @@ import ray
 import torch
 from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
-from apexq import ray_system
-from apexq.keeper import Keeper
-from apexq.ray_hosts import LearnerHost
-from apexq.run_folder import RunFolder
-from apexq.system import Totals
+from apexq.runtime.keeper import Keeper
+from apexq.runtime.on_ray import supervisor
+from apexq.runtime.on_ray.hosts import LearnerHost
+from apexq.runtime.system import Totals
+from apexq.storage.run_folder import RunFolder
 from tests.test_training import CORRIDOR, q_error, run
 from tests.toys import CorridorTask, ScriptedTask, tiny
 
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("cluster")
 @contextmanager
 def started(config, task, path):
     with closing(RunFolder.create(path, config)) as folder, closing(Keeper(config, folder)) as keeper:
-        system = ray_system.RaySystem(config, task, {}, Totals().snapshot(), keeper, folder.notice)
+        system = supervisor.RaySystem(config, task, {}, Totals().snapshot(), keeper, folder.notice)
         with closing(system):
             yield system
 
@@ -66,7 +66,7 @@ class ThreadsTask(ScriptedTask):
 
 
 def test_actors_wait_for_a_slow_learner_and_keep_their_threads(monkeypatch, tmp_path):
-    monkeypatch.setattr(ray_system, "LearnerHost", SlowLearner)
+    monkeypatch.setattr(supervisor, "LearnerHost", SlowLearner)
     config = tiny(ON_RAY | {"learner.threads": 2, "recovery.hang_seconds": 3})
 
     with started(config, ThreadsTask([]), tmp_path) as system:

@@ -14,11 +14,11 @@ import pytest
 from scipy.stats import trim_mean
 
 import apexq
-from apexq import charts, sweeping
-from apexq.intervals import interquartile_mean_across
-from apexq.machine import Machine
-from apexq.run_folder import RunFolder
-from apexq.sweep_grid import grid, parse_seeds, parse_varied
+from apexq.experiments import charts, sweep
+from apexq.experiments.grid import grid, parse_seeds, parse_varied
+from apexq.settings.machine import Machine
+from apexq.storage.run_folder import RunFolder
+from apexq_core.maths.statistics import interquartile_mean_across
 from benchmarks.reports import made_up_run
 from tests import test_cli
 from tests.hosts import eventually
@@ -111,7 +111,7 @@ def test_the_grid_is_games_by_seeds_by_settings():
     ],
 )
 def test_as_many_run_at_once_as_fit(machine, changes, at_once):
-    assert sweeping._room(grid(["pong"], range(30), {}, {}, changes, "fast"), machine, None) == at_once
+    assert sweep._room(grid(["pong"], range(30), {}, {}, changes, "fast"), machine, None) == at_once
 
 
 FRAGILE = """

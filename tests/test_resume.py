@@ -13,14 +13,16 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import apexq
 from actors.atari import AtariTask
-from apexq import resuming, settings, tensor_files
-from apexq.keeper import Keeper
-from apexq.machine import Machine
-from apexq.resolve import resolve
-from apexq.run_folder import RunFolder
-from apexq.serial import SerialSystem
-from apexq.system import Totals
-from learner.q_learner import QLearner
+from apexq.runtime.keeper import Keeper
+from apexq.runtime.serial import SerialSystem
+from apexq.runtime.system import Totals
+from apexq.settings import values as settings
+from apexq.settings.machine import Machine
+from apexq.settings.resolve import resolve
+from apexq.storage import tensor_files
+from apexq.storage.run_folder import RunFolder
+from apexq.training import resuming
+from learner.q_learning.learner import QLearner
 from tests.test_learner import same
 from tests.toys import ScriptedTask, tiny
 

@@ -5,9 +5,9 @@ import re
 import pytest
 
 import apexq
-from apexq import settings
-from apexq.machine import Machine, cgroup_limits
-from apexq.resolve import PRESETS, resolve
+from apexq.settings import values as settings
+from apexq.settings.machine import Machine, cgroup_limits
+from apexq.settings.resolve import PRESETS, resolve
 
 LAPTOP = Machine(cores=2, memory_bytes=8 * 10**9)
 SERVER = Machine(cores=16, memory_bytes=128 * 10**9, gpu_bytes=80 * 10**9)

@@ -8,11 +8,11 @@ import torch
 from safetensors.numpy import load_file
 
 import apexq
-from apexq import driver
-from apexq.machine import this_machine
-from apexq.run_folder import RunFolder
-from apexq.serial import SerialSystem
-from apexq_core.network import QNetwork
+from apexq.runtime.serial import SerialSystem
+from apexq.settings.machine import this_machine
+from apexq.storage.run_folder import RunFolder
+from apexq.training import driver
+from apexq_core.networks.network import QNetwork
 from tests.test_learner import same
 from tests.toys import TINY, Corridor, CorridorTask, ScriptedTask, tiny
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from apexq import settings
+from apexq.settings import values as settings
 from apexq_core.chunk import ROW, Blocks, Chunks
 from apexq_core.task import Outcome, Spec
 

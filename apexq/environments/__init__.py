@@ -1,0 +1,1 @@
+"""Names of games, their published scores, and users' own code."""

@@ -1,0 +1,1 @@
+"""Many runs: the grid of a sweep, running it, and reports."""

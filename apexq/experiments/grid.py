@@ -1,0 +1,94 @@
+"""The runs of a sweep: games × seeds × settings."""
+
+import itertools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from apexq.environments.names import atari57
+from apexq.settings import values as settings
+from apexq.settings.values import Settings
+from apexq_core.errors import InputError
+
+MAX_RUNS = 100_000
+MAX_NAME = 200
+
+
+class Cell(NamedTuple):
+    name: str  # of its run folder
+    preset: str
+    settings: Settings
+
+
+def parse_seeds(text: str | None) -> list[int] | None:
+    """From `0,1,2` or `0-4`."""
+    if text is None:
+        return None
+    seeds: list[int] = []
+    for part in re.split(r"[\s,]+", text.strip(" ,")):
+        match = re.fullmatch(r"(\d+)(?:-(\d+))?", part)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, -1)
+        if not 0 <= last - first < MAX_RUNS:
+            raise InputError(f"--seeds {text}: expected a list such as 0,1,2 or a range such as 0-4")
+        seeds += range(first, last + 1)
+    return seeds
+
+
+def parse_varied(words: Sequence[str]) -> dict[str, list[Any]]:
+    """From `KEY=A,B` words, where each value is YAML."""
+    varied: dict[str, list[Any]] = {}
+    for word in words:
+        key, _, text = word.partition("=")
+        if not text.strip() or key.strip() in varied:
+            raise InputError(f"--vary {key}: expected KEY=A,B, once for each key")
+        values = settings.parse_yaml(f"[{text.replace(',', ', ')}]")
+        varied[key.strip()] = [None if str(value).lower() == "none" else value for value in values]
+    return varied
+
+
+def grid(
+    games: Sequence[str],
+    seeds: Sequence[int] | None,
+    varied: Mapping[str, Sequence[Any]],
+    from_file: Settings,
+    changes: Settings,
+    preset: str,
+) -> list[Cell]:
+    """Seed by seed, so that a sweep that is half done has seen every game."""
+    games = [each for game in games for each in (atari57() if game.lower() == "atari57" else [game])]
+    if not games:
+        raise InputError("name at least one game, or atari57")
+    if seeds is not None and "seed" in varied:
+        raise InputError("seed is varied twice")
+    axes = dict(varied) if seeds is None else {**varied, "seed": seeds}
+    for key, values in axes.items():
+        if key in (*changes, "env.id", "redis_url"):
+            raise InputError(f"{key} cannot be varied" + (" and set too" if key in changes else ""))
+        if isinstance(values, str) or not len(values):
+            raise InputError(f"{key} needs a list of values to try")
+    if "env.id" in changes:
+        raise InputError("name the games without env.id=")
+    named = [settings.from_mapping({"env.id": game}) for game in games]
+    cells: dict[str, Cell] = {}
+    for backwards in itertools.product(*reversed(axes.values())):
+        point = dict(zip(axes, reversed(backwards), strict=True))
+        own = settings.from_mapping({key: value for key, value in point.items() if key != "preset"})
+        for game in named:
+            chosen = from_file | game | changes | own
+            name = _name(game, point | {"seed": chosen.get("seed", 0)})
+            cells[name] = Cell(name, point.get("preset", preset), chosen)
+        if len(cells) > MAX_RUNS:
+            raise InputError(f"the sweep has more than {MAX_RUNS:,} runs")
+    return list(cells.values())
+
+
+def _name(game: Settings, point: Settings) -> str:
+    parts = [game["env.id"], *(["sticky"] if game.get("env.sticky_actions") else [])]
+    for key, value in sorted(point.items(), key=lambda item: (item[0] == "seed", item[0])):
+        text = value if isinstance(value, str) else json.dumps(value, separators=("x", ""), default=str)
+        parts.append(f"{key}={text.strip('[]').removesuffix('.0')}")
+    if len(name := quote(",".join(parts), safe=",=")) > MAX_NAME:
+        raise InputError(f"too many keys are varied to name a folder: {name[:60]}...")
+    return name

@@ -1,0 +1,1 @@
+"""The table of metrics, and the places where they are shown."""

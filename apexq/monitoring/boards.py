@@ -1,0 +1,191 @@
+"""Where a live run posts its status and finds requests to scale: its folder and, optionally, Redis."""
+
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from apexq.monitoring.terminal import bottleneck, fields
+from apexq.settings import values as settings
+from apexq.storage.run_folder import Line, RunFolder, read_object
+from apexq_core.config import Config, without_password
+from apexq_core.errors import InputError
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+TIMEOUT_SECONDS = 2
+LIVE_SECONDS = 15  # in Redis, a run that has been silent for longer is taken for dead
+KEEP_SECONDS = 30 * 86_400
+_PREFIX = "apexq:status:"
+
+
+class Board(Protocol):
+    """Any method may raise InputError or OSError."""
+
+    def publish(self, status: Line) -> None: ...
+
+    def read(self) -> Line:
+        """A run that died without a word has the status "lost"."""
+
+    def request(self, actors: int) -> None: ...
+
+    def take_request(self) -> int | None: ...
+
+
+def for_people(summary: Line, config: Config) -> Line:
+    return summary | {"bottleneck": bottleneck(summary), "shown": fields(summary, config)}
+
+
+def run_id(path: Path) -> str:
+    """The folder's name, and a mark that tells runs of one name apart."""
+    path = path.resolve()
+    mark = hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{path}")).hexdigest()[:6]
+    return f"{path.name.encode(errors='replace').decode()}@{mark}"
+
+
+class FolderBoard:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._status, self._request = folder.path / ".status.json", folder.path / ".actors.json"
+
+    def publish(self, status: Line) -> None:
+        if status["status"] == "running":
+            _replace(self._status, status)
+        else:
+            self._status.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        """Of what a process that was killed has left."""
+        for path in (self._status, self._request):
+            path.unlink(missing_ok=True)
+
+    def read(self) -> Line:
+        folder, live = self._folder, self._folder.in_use()
+        if live and (status := read_object(self._status)):
+            return status
+        config = settings.validate(folder.settings())
+        if not (summary := folder.summary()):
+            raise InputError(f"{folder.path} {'is starting' if live else 'ended before it had started'}")
+        if live or summary["status"] == "running":
+            summary["status"] = "starting" if live else "lost"
+        return for_people(summary | {"run": str(folder.path)}, config)
+
+    def request(self, actors: int) -> None:
+        try:
+            _replace(self._request, {"actors": actors})
+        except OSError as error:
+            raise InputError(f"cannot write in {self._folder.path}: {error.strerror}") from None
+
+    def take_request(self) -> int | None:
+        taken = self._request.with_suffix(".taken")
+        try:
+            self._request.replace(taken)
+        except FileNotFoundError:
+            return None
+        actors = read_object(taken).get("actors")
+        taken.unlink()
+        return actors
+
+
+class RedisBoard:
+    def __init__(self, url: str, run: str) -> None:
+        self._url, self._client = url, _client(url)
+        self._status, self._live, self._request = (
+            f"apexq:{key}:{run}" for key in ("status", "live", "actors")
+        )
+
+    def publish(self, status: Line) -> None:
+        with _reaching(self._url), self._client.pipeline() as both:
+            both.set(self._status, json.dumps(status), KEEP_SECONDS)
+            both.set(self._live, 1, LIVE_SECONDS)
+            both.execute()
+
+    def read(self) -> Line:
+        with _reaching(self._url):
+            text, live = self._client.mget(self._status, self._live)
+        if text is None:
+            raise InputError(f"{without_password(self._url)} no longer has the run")
+        status = json.loads(text)
+        return status | {"status": "lost"} if status["status"] == "running" and not live else status
+
+    def request(self, actors: int) -> None:
+        with _reaching(self._url):
+            self._client.set(self._request, actors, LIVE_SECONDS)
+
+    def take_request(self) -> int | None:
+        with _reaching(self._url):
+            text = self._client.getdel(self._request)
+        return int(text) if text and text.isdigit() else None
+
+
+def redis_url(given: str | None) -> str | None:
+    """The environment's is the cluster's own, and is never saved with a run."""
+    return given or os.environ.get("APEXQ_REDIS_URL") or None
+
+
+def check_redis(given: str | None) -> None:
+    """Raises InputError if there is a Redis to use, and it does not answer."""
+    if (url := redis_url(given)) is not None:
+        with _reaching(url), _client(url) as client:
+            client.ping()
+
+
+def find(run: str, given_url: str | None) -> Board:
+    """A folder here wins over the environment's Redis, and a Redis that is given wins over both."""
+    folder, url = RunFolder(Path(run).expanduser()), redis_url(given_url)
+    if url is None or (given_url is None and (folder.path / "config.yaml").is_file()):
+        return FolderBoard(folder)
+    with _reaching(url), _client(url) as client:
+        ids = sorted({key.decode().removeprefix(_PREFIX) for key in client.scan_iter(f"{_PREFIX}*", 1000)})
+    exact = [each for each in ids if each in (run, run_id(folder.path))]
+    named = exact or [each for each in ids if each.rpartition("@")[0] == folder.path.name]
+    if len(named) > 1:
+        named = [each for each in named if RedisBoard(url, each).read()["status"] == "running"] or named
+    if len(named) > 1:
+        raise InputError(f"{run} could be any of {', '.join(named)}; name one of those")
+    if not named:
+        raise InputError(f"{without_password(url)} has no run {run}; it has {', '.join(ids[:10]) or 'none'}")
+    return RedisBoard(url, named[0])
+
+
+def _client(url: str) -> "Redis":
+    """A password in the URL wins over the environment's."""
+    from redis import Redis
+
+    password = os.environ.get("APEXQ_REDIS_PASSWORD")
+    try:
+        if not password and (file := os.environ.get("APEXQ_REDIS_PASSWORD_FILE")):
+            password = Path(file).read_text(encoding="utf-8-sig").strip()
+        limits = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
+        return Redis.from_url(url, password=password, **limits)
+    except OSError as error:
+        raise InputError(f"cannot read APEXQ_REDIS_PASSWORD_FILE: {error.strerror}") from None
+    except ValueError:  # its text may quote the password
+        raise InputError(
+            "redis_url should look like redis://HOST:PORT, with any password URL-encoded"
+        ) from None
+
+
+@contextmanager
+def _reaching(url: str) -> Iterator[None]:
+    from redis import AuthenticationError, RedisError
+
+    try:
+        yield
+    except AuthenticationError:
+        where = without_password(url)
+        raise InputError(f"Redis at {where} wants another password; set APEXQ_REDIS_PASSWORD") from None
+    except RedisError as error:
+        raise InputError(f"Redis at {without_password(url)} does not answer: {error}") from None
+
+
+def _replace(path: Path, value: Line) -> None:
+    """Whole for readers, but not synced: it is of no use after a crash."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial.write_text(json.dumps(value), encoding="utf-8")
+    partial.replace(path)

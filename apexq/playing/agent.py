@@ -1,0 +1,88 @@
+"""A run's policy, opened for playing. Nothing here needs Ray."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from apexq.environments.tasks import make_task
+from apexq.settings import sizing
+from apexq.settings import values as settings
+from apexq.settings.machine import this_machine
+from apexq.settings.scopes import refuse_idle
+from apexq.storage.checkpoints import Choice
+from apexq.storage.run_folder import RunFolder
+from apexq_core.config import Config
+from apexq_core.errors import InputError
+from apexq_core.messages import Weights
+from apexq_core.task import Task
+
+PLAYING_KEYS = (
+    "seed",
+    "env.sticky_actions",
+    "env.max_noops",
+    "eval.episodes",
+    "eval.greedy",
+    "eval.epsilon",
+    "eval.max_episode_frames",
+    "eval.threads",
+    "learner.precision",
+)
+
+
+@dataclass(frozen=True)
+class Agent:
+    config: Config
+    task: Task
+    checkpoint: Choice
+    weights: Weights
+
+    @classmethod
+    def of(
+        cls,
+        run: str | os.PathLike[str],
+        overrides: Mapping[str, Any] | None,
+        choice: Choice,
+        episodes: int = 1,
+    ) -> Self:
+        changes = settings.from_mapping(overrides or {})
+        if fixed := [key for key in changes if key not in PLAYING_KEYS]:
+            raise InputError(
+                f"{fixed[0]} has no part in an evaluation; you can set {', '.join(PLAYING_KEYS)}"
+            )
+        if choice not in ("best", "latest"):
+            raise InputError(f"checkpoint={choice!r}: should be 'best' or 'latest'")
+        folder, machine = RunFolder(Path(run).expanduser()), this_machine()
+        saved = folder.settings()
+        config = settings.validate(saved)
+        device = "cpu" if config.own_code else machine.device
+        defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
+        config = settings.validate(saved | defaults | changes)
+        refuse_idle([changes], config)
+        sizing.check_consistent(config)
+        choice, weights = folder.checkpoints.policy(choice)
+        task = make_task(config)
+
+        from apexq_core.networks.encoders import make_network
+
+        if not make_network(config, task.spec).fits(weights.arrays):
+            raise InputError(
+                f"the checkpoint in {folder.path} does not fit the game and network of its config.yaml"
+            )
+        return cls(config, task, choice, weights)
+
+    def protocol(self) -> dict[str, Any]:
+        env, played = self.config.env, self.config.eval
+        starts = "no-op starts" if env.max_noops else "fixed starts"
+        name = f"{starts}, {'sticky' if env.sticky_actions else 'no sticky'} actions"
+        return {
+            "name": name if env.atari else "the environment's own",
+            "sticky_actions": env.sticky_actions,
+            "max_noops": env.max_noops,
+            "frame_skip": env.frame_skip,
+            **({"greedy": played.greedy} if self.config.on_policy else {}),
+            "epsilon": 0 if self.config.draws_actions else played.epsilon,
+            "max_episode_frames": played.max_episode_frames,
+            "seed": self.config.seed,
+        }

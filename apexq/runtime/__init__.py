@@ -1,0 +1,1 @@
+"""Where the roles run: in this process, or on Ray."""

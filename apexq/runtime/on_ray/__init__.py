@@ -1,0 +1,1 @@
+"""The roles as Ray actors, and their supervision."""

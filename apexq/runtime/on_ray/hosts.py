@@ -1,0 +1,294 @@
+"""The Ray actors around the actors, the learner and the evaluator. They wait and forward.
+
+Roles are imported where they are built, so that the driver does not load torch.
+"""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from apexq.environments.role_imports import claim_role_packages
+from apexq.runtime.on_ray.server_hosts import Broadcast, Status
+from apexq.runtime.system import Played
+from apexq.settings.machine import keep_freed_memory
+from apexq_core.chunk import Chunks
+from apexq_core.config import Config
+from apexq_core.messages import (
+    LearnerStats,
+    Priorities,
+    Weights,
+)
+from apexq_core.task import Task
+
+claim_role_packages()  # before Ray unpickles a task, which lives in one of them
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 0.2  # between calls to a role that is being restarted
+FETCH_SECONDS = 30  # weights that take longer to arrive are skipped
+INSERTS_IN_FLIGHT = 2
+ACTOR_NICENESS = 5  # actors fill the cores, and must not hold up the roles that there is one of
+
+
+class Job(NamedTuple):
+    config: Config
+    task: Task
+    environ: dict[str, str]  # to restore in each process
+    incarnation: int
+
+
+class _Host:
+    """Runs its role on one thread, and talks to the other roles on a second.
+
+    The role is built on its thread too, so that a host answers as soon as Ray has found it a node.
+    """
+
+    def __init__(self, job: Job, threads: int, niceness: int = 0) -> None:
+        os.environ.update(job.environ)
+        keep_freed_memory()
+
+        def prepare(niceness: int) -> None:
+            import torch
+
+            os.nice(niceness)  # on Linux, of this thread and those that it starts
+            torch.set_num_threads(threads)
+
+        self._job = job
+        self._role_thread = ThreadPoolExecutor(1, "role", prepare, (niceness,))
+        self._link_thread = ThreadPoolExecutor(1, "link", prepare, (0,))
+        self._waits: tuple[float, float | None] = (0.0, None)  # seconds so far; start of the current wait
+        self._beats, self._in_call = 0, False
+        self._replay: Any = None
+        self._built = self._role_thread.submit(self._build)
+
+    def run(self) -> None:
+        self._built.result()
+        self._loop()
+        threading.Event().wait()
+
+    def connect(self, replay: Any) -> None:
+        self._replay = replay
+
+    def status(self) -> Status:
+        if not self._built.done() or self._built.exception():
+            return Status(None)
+        return Status(self._stats(), self._beats, self._in_call and self._waits[1] is None, self._waited())
+
+    def _build(self) -> None:
+        raise NotImplementedError
+
+    def _loop(self) -> None:
+        pass
+
+    def _stats(self) -> Any:
+        return ()
+
+    def _do(self, function: Callable[..., T], *arguments: Any) -> T:
+        def call() -> T:
+            self._beats, self._in_call = self._beats + 1, True
+            try:
+                return function(*arguments)
+            finally:
+                self._in_call = False
+
+        return self._role_thread.submit(call).result()
+
+    def _ask_replay(self, call: Callable[[Any], ray.ObjectRef]) -> Any:
+        """Calls again until a replay answers: after a failure, the driver connects a new one."""
+        while True:
+            try:
+                if (replay := self._replay) is not None:
+                    return ray.get(call(replay))
+            except RayTaskError:
+                raise
+            except RayError:
+                pass
+            time.sleep(RETRY_SECONDS)
+
+    def _wait(self, future: Future[T]) -> T:
+        self._waits = (self._waited(), time.monotonic())
+        try:
+            return future.result()
+        finally:
+            self._waits = (self._waited(), None)
+
+    def _waited(self) -> float:
+        seconds, since = self._waits
+        return seconds if since is None else seconds + time.monotonic() - since
+
+
+class ActorHost(_Host):
+    def __init__(self, job: Job, index: int) -> None:
+        self._index, self._count = index, job.config.actors.count
+        self._held: Broadcast | None = None
+        super().__init__(job, 1, ACTOR_NICENESS)
+
+    def rescale(self, count: int) -> None:
+        self._count = count
+
+    def _build(self) -> None:
+        from actors.actor import Actor
+
+        self._actor = Actor(self._job.config, self._job.task, self._index, self._job.incarnation)
+
+    def _stats(self) -> Any:
+        return self._actor.stats()
+
+    def _loop(self) -> None:
+        self._do(self._play)
+
+    def _play(self) -> None:
+        actor = self._actor
+        in_flight = 0 if self._job.config.on_policy else INSERTS_IN_FLIGHT  # the answer is leave to play on
+        sent = deque([self._link_thread.submit(self._first_weights)])
+        while True:
+            while sent and (sent[0].done() or len(sent) > in_flight or actor.version is None):
+                inserted, online, target = self._wait(sent.popleft())
+                actor.anneal(inserted, self._count)
+                if online is not None:
+                    actor.load(online, target)
+            if (chunks := actor.step()) is not None:
+                sent.append(self._link_thread.submit(self._send, chunks))
+            self._beats += 1
+
+    def _first_weights(self) -> tuple[int, Weights | None, Weights | None]:
+        while (answer := self._send(None))[1] is None:
+            time.sleep(RETRY_SECONDS)
+        return answer
+
+    def _send(self, chunks: Chunks | None) -> tuple[int, Weights | None, Weights | None]:
+        held, once = self._held, iter([chunks])  # a call that failed may have arrived, so no chunk goes twice
+        inserted, news = self._ask_replay(
+            lambda replay: replay.insert.remote(next(once, None), held and held.version, self._index)
+        )
+        if news is None:
+            return inserted, None, None
+        new_target = self._actor.target is not None and (
+            held is None or held.target_version != news.target_version
+        )
+        try:
+            online = ray.get(news.online, timeout=FETCH_SECONDS)
+            target = ray.get(news.target, timeout=FETCH_SECONDS) if new_target else None
+        except RayError:  # they went with their learner; the next one sends its own
+            return inserted, None, None
+        self._held = news
+        return inserted, online, target
+
+
+class LearnerHost(_Host):
+    def __init__(self, job: Job, state: Weights | None, updates: int) -> None:
+        """The count goes on from `updates`, where a learner that was lost had come past `state`."""
+        self._state, self._updates = state, updates
+        self._broadcast: Broadcast | None = None
+        self._informed: Any = None  # the replay that has the latest broadcast
+        self._next_broadcast = 0.0
+        self._halted = False
+        super().__init__(job, job.config.learner.threads)
+
+    def halt(self) -> LearnerStats:
+        self._halted = True
+        return self._do(self._stats)
+
+    def policy(self) -> Weights:
+        return self._do(self._learner.policy_weights)
+
+    def state(self) -> Weights:
+        return self._do(self._learner.state)
+
+    def status(self) -> Status:
+        status = super().status()
+        return status._replace(beats=status.beats + self._learner.beats) if status.stats else status
+
+    def _build(self) -> None:
+        from learner.feed import Feed
+        from learner.methods import make_learner
+
+        config, spec = self._job.config, self._job.task.spec
+        self._learner, self._feed = make_learner(config, spec, self._job.incarnation), Feed(config, spec)
+        if self._state is not None:
+            self._learner.load(self._state)
+        self._state, self._learner.updates = None, max(self._learner.updates, self._updates)
+
+    def _stats(self) -> LearnerStats:
+        return self._learner.stats()
+
+    def _loop(self) -> None:
+        """Trains on each reply while the next is being fetched and decoded.
+
+        The next rollout is fetched afterwards, as that call brings the actors the weights to play it with.
+        """
+        ahead = None if self._job.config.on_policy else self._do(self._fetch)
+        while not self._halted:
+            work = self._wait(ahead or self._do(self._fetch))
+            ahead = ahead and self._do(self._fetch)
+            self._do(self._train, work)
+
+    def _train(self, work: Any) -> None:
+        if not self._halted:
+            self._learner.train(work)
+
+    def _fetch(self) -> Future[Any]:
+        learner, last = self._learner, self._broadcast
+        online = target = None
+        if last is None or (last.version != learner.version and time.monotonic() >= self._next_broadcast):
+            config = self._job.config
+            self._next_broadcast = (
+                0 if config.on_policy else time.monotonic() + config.learner.publish_seconds
+            )
+            online = learner.online_weights()
+            if last is None or last.target_version != learner.target_version:
+                target = learner.target_weights()
+        return self._link_thread.submit(
+            self._exchange, learner.updates, learner.take_priorities(), online, target
+        )
+
+    def _exchange(
+        self, updates: int, priorities: list[Priorities], online: Weights | None, target: Weights | None
+    ) -> Any:
+        last, request = self._broadcast, self._feed.request(updates, priorities)
+        if online is not None and target is not None:
+            self._broadcast = Broadcast(online.version, ray.put(online), target.version, ray.put(target))
+        elif online is not None and last is not None:
+            self._broadcast = Broadcast(online.version, ray.put(online), last.target_version, last.target)
+
+        def call(replay: Any) -> ray.ObjectRef:
+            known, self._informed = replay is self._informed and online is None, replay
+            return replay.exchange.remote(request, None if known else self._broadcast)
+
+        return self._feed.prepare(self._ask_replay(call))
+
+
+class EvaluatorHost(_Host):
+    def __init__(self, job: Job) -> None:
+        self._newest = 0
+        super().__init__(job, 1)
+
+    def evaluate(self, number: int, policy: Weights, episodes: int) -> Played | None:
+        """Gives up, with None, as soon as an evaluation with a higher number is asked for."""
+        self._newest = max(self._newest, number)
+        self._built.result()
+        return self._do(self._play, number, policy, episodes)
+
+    def _build(self) -> None:
+        from actors.evaluator import Evaluator
+
+        config = self._job.config
+        self._evaluator = Evaluator(config, self._job.task, incarnation=self._job.incarnation)
+        if config.stop.score is not None:
+            self._evaluator.load_games(config.eval.confirm_episodes)
+
+    def _play(self, number: int, policy: Weights, episodes: int) -> Played | None:
+        start = time.process_time()
+        self._evaluator.start(policy.arrays, episodes)
+        while number == self._newest:
+            if (scores := self._evaluator.step()) is not None:
+                return Played(scores, time.process_time() - start)
+            self._beats += 1
+        return None

@@ -1,0 +1,156 @@
+"""Every role in one process, taking turns. Training repeats exactly from its seed."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from actors.actor import Actor
+from actors.evaluator import Evaluator
+from apexq.runtime.keeper import Keeper
+from apexq.runtime.system import Played, Snapshot, Sources
+from apexq_core.config import Config
+from apexq_core.errors import RunError
+from apexq_core.messages import Weights
+from apexq_core.task import Task
+from learner.feed import Feed
+from learner.methods import make_learner
+from replay_server.rollouts import RolloutQueue
+from replay_server.server import ReplayServer
+
+EVAL_TURN_SECONDS = 0.05
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class SerialSystem:
+    """No role is restarted: an error in one ends the run."""
+
+    def __init__(
+        self, config: Config, task: Task, start: Snapshot | None = None, keeper: Keeper | None = None
+    ) -> None:
+        self._start = start = start or Snapshot()
+        self.actors = [Actor(config, task, index, start.incarnation) for index in range(config.actors.count)]
+        self.replay = (
+            RolloutQueue(config, start.replay)
+            if config.on_policy
+            else ReplayServer(config, start.incarnation, start.replay)
+        )
+        self.feed = Feed(config, task.spec)
+        self.learner = make_learner(config, task.spec, start.incarnation)
+        self._evaluator = Evaluator(config, task, incarnation=start.incarnation)
+        if keeper is not None:
+            keeper.restore_replay(partial(self._ask_replay, "restore")).result()
+            if (state := keeper.learner_state()) is not None:
+                self.learner.load(state)
+        # Checkpoints are read from another thread, which gets its turn by holding the gate.
+        self._roles, self._gate = threading.Lock(), threading.Lock()
+        self._turn = 0
+        self._halted = self._evaluating = False
+        self._played: Played | None = None
+        self._play_seconds = self._train_seconds = self._eval_seconds = 0.0
+
+    def advance(self) -> Snapshot:
+        if not self._halted:
+            self._exclusively(self._take_turns)
+        if self._evaluating:
+            self._evaluate()
+        return replace(
+            self._start,
+            actors=[actor.stats() for actor in self.actors],
+            actors_wanted=len(self.actors),
+            replay=self.replay.stats(),
+            learner=self.learner.stats(),
+            actor_wait_seconds=self._train_seconds,
+            learner_wait_seconds=self._play_seconds,
+            down=(),
+        )
+
+    def scale(self, count: int) -> None:
+        raise RunError("runtime=serial has no actor processes to scale")
+
+    def export(self, run: str, line: dict[str, Any]) -> None:
+        pass
+
+    def halt(self) -> Snapshot:
+        self._halted = True
+        return self.advance()
+
+    def policy(self) -> Weights:
+        return self._exclusively(self.learner.policy_weights)
+
+    def sources(self) -> Sources:
+        readers = (self.learner.state, partial(self._ask_replay, "cut"), partial(self._ask_replay, "page"))
+        return Sources(*(partial(self._exclusively, reader) for reader in readers))
+
+    def evaluate(self, policy: Weights, episodes: int) -> None:
+        self._evaluator.start(policy.arrays, episodes)
+        self._evaluating, self._played, self._eval_seconds = True, None, 0.0
+
+    def played(self) -> Played | None:
+        played, self._played = self._played, None
+        return played
+
+    def _ask_replay(self, method: str, *arguments: Any) -> Any:
+        """For a checkpoint's methods, which a rollout queue lacks and is never asked for."""
+        return getattr(self.replay, method)(*arguments)
+
+    def _exclusively(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self._gate:
+            self._roles.acquire()
+        try:
+            return function(*arguments)
+        finally:
+            self._roles.release()
+
+    def _take_turns(self) -> None:
+        start = time.monotonic()
+        self._play()
+        middle = time.monotonic()
+        self._train()
+        self._play_seconds += middle - start
+        self._train_seconds += time.monotonic() - middle
+
+    def _play(self) -> None:
+        """The next actor plays until it has chunks to send."""
+        replay = self.replay
+        if isinstance(replay, ReplayServer) and not replay.pacer.may_insert():
+            return
+        actor = self.actors[self._turn % len(self.actors)]
+        self._turn += 1
+        if actor.version != self.learner.version:
+            target = None if actor.target is None else self.learner.target_weights()
+            actor.load(self.learner.online_weights(), target)
+        actor.anneal(self.replay.inserted)
+        while (chunks := actor.step()) is None:
+            pass
+        if isinstance(replay, ReplayServer):
+            replay.insert(chunks)
+        else:  # the learner takes each rollout as soon as it is whole, so there is no lag
+            replay.announce(self.learner.version)
+            replay.deliver(0, chunks, actor.version)
+
+    def _train(self) -> None:
+        request = self.feed.request(self.learner.updates, self.learner.take_priorities())
+        self.learner.train(self.feed.prepare(self.replay.exchange(request)))
+
+    def _evaluate(self) -> None:
+        start, scores = time.monotonic(), None
+        while scores is None and time.monotonic() - start < EVAL_TURN_SECONDS:
+            scores = self._evaluator.step()
+        self._eval_seconds += time.monotonic() - start
+        if scores is not None:
+            self._evaluating, self._played = False, Played(scores, self._eval_seconds)

@@ -1,0 +1,1 @@
+"""From presets, files and arguments to a config that fits the machine."""

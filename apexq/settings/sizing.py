@@ -1,0 +1,276 @@
+"""Fills in the settings that are `auto`, and refuses those that the machine cannot run."""
+
+import math
+from collections.abc import Callable
+from operator import attrgetter
+
+from apexq.environments.tasks import frame_size
+from apexq.settings.machine import Machine
+from apexq_core.chunk import Layout
+from apexq_core.config import Config
+from apexq_core.errors import InputError
+
+COMPRESSED_SHARE = 300 / 84**2  # of a frame's bytes, for a game that compresses badly
+ROW_BYTES = 60  # a transition's row and priority, and their copies while a checkpoint is taken
+PROCESS_BYTES = 450e6  # Python with torch and numba
+RAY_BYTES = 700e6
+GAME_BYTES = 1e6  # an emulator
+UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
+MIRROR_SHARE = 0.4  # of the learner's memory, at most, goes to decoded frames
+SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
+MAX_ROLLOUT_GAMES = 64  # in one actor; past this it makes several calls for a rollout
+ATARI_ONLY: dict[str, float] = {
+    "env.sticky_actions": 0,
+    "env.max_noops": 0,
+    "env.life_loss_terminal": False,
+    "network.input_scale": 1,
+    "network.still_scale": 1,
+}
+
+
+def _is_small(config: Config) -> bool:
+    """Whether an update is too quick to gain from a GPU or from threads."""
+    return frame_size(config.env.id).nbytes < 1000
+
+
+def _learner_threads(config: Config, machine: Machine) -> int:
+    return (
+        1 if config.learner.device == "cuda" or _is_small(config) else min(max(1, machine.cores * 2 // 3), 8)
+    )
+
+
+def _actor_device(config: Config, machine: Machine) -> str:
+    return config.learner.device if machine.cluster_cores is None else "cpu"
+
+
+def _actor_cores(config: Config, machine: Machine) -> int:
+    if config.learner.device == "cuda":  # its thread mostly sleeps
+        return machine.cores
+    spare = max(1, machine.cores - config.learner.threads)
+    return min(spare, (config.learner.threads + 1) // 2) if config.paced else spare
+
+
+def _rollout_chunks(config: Config) -> int:
+    return -(-config.rollout.env_steps // config.actors.chunk_length)
+
+
+def _even_share(total: int, most: int) -> int:
+    """The largest divisor of `total` up to `most`."""
+    return next(part for part in range(max(1, min(total, most, 4096)), 0, -1) if total % part == 0)
+
+
+def _actor_count(config: Config, machine: Machine) -> int:
+    count = _actors_that_fit(config, machine)
+    if config.on_policy:  # the machine does not change the rollout: its games are shared out
+        return 1 if config.actors.device == "cuda" else _even_share(_rollout_chunks(config), count)
+    return count
+
+
+def _actors_that_fit(config: Config, machine: Machine) -> int:
+    cores = _actor_cores(config, machine)
+    if config.actors.device == "cuda":  # few processes: each takes turns on the GPU with the learner
+        return -(-min(cores, 16) // 4)
+    if config.runtime == "serial":
+        return 1
+    if machine.cluster_cores is not None:
+        return max(1, machine.cluster_cores // config.actors.threads)
+    return max(1, min(cores // config.actors.threads, int(machine.memory_bytes / 4 / PROCESS_BYTES)))
+
+
+def _actor_threads(config: Config, machine: Machine) -> int:
+    return (
+        max(1, _actor_cores(config, machine) // config.actors.count) if config.actors.device == "cuda" else 1
+    )
+
+
+def _capacity(config: Config, machine: Machine) -> int:
+    wanted = 1_000_000 if config.learner.device == "cuda" else 300_000
+    fits = (
+        int(MIRROR_SHARE * _learner_bytes(config, machine) / (1.25 * frame_size(config.env.id).nbytes))
+        // 1000
+        * 1000
+    )
+    return max(config.replay.warmup, min(wanted, fits))
+
+
+def _unsent_steps(config: Config) -> float:
+    """For each actor."""
+    return UNSENT_SHARE * config.replay.capacity / config.actors.count
+
+
+def _actor_envs(config: Config, machine: Machine) -> int:
+    actors = config.actors
+    if config.on_policy:
+        return _even_share(
+            _rollout_chunks(config), min(MAX_ROLLOUT_GAMES, _rollout_chunks(config) // actors.count)
+        )
+    wanted = 12 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
+    return max(1, min(wanted, int(_unsent_steps(config) / (16 + config.learner.n_step))))
+
+
+def _chunk_length(config: Config, machine: Machine) -> int:
+    if config.on_policy:  # as the rules above took it to be
+        return config.actors.chunk_length
+    return max(1, min(64, int(_unsent_steps(config) / config.actors.envs) - config.learner.n_step))
+
+
+def _decode(config: Config, machine: Machine) -> str:
+    fits = _stored_frames(config) * frame_size(config.env.id).nbytes <= MIRROR_SHARE * _learner_bytes(
+        config, machine
+    )
+    return "arrival" if fits else "sampling"
+
+
+def _prefetch_samples(config: Config, machine: Machine) -> int:
+    return 16_384 if config.learner.device == "cuda" and config.learner.decode == "arrival" else 1024
+
+
+def _max_bytes(config: Config, machine: Machine) -> int:
+    host, _ = _memory_needs(config, config.actors.count if machine.cluster_cores is None else 0)
+    spare = max(0.0, machine.memory_bytes - sum(host.values()))
+    usual = _stored_frames(config) * _compressed_bytes(config)
+    return math.ceil((usual + SPARE_SHARE * spare / _copies(config)) / 1e6) * 10**6
+
+
+def _copies(config: Config) -> int:
+    """Of the compressed frames: the replay's, and perhaps the learner's."""
+    return 2 if config.learner.decode == "sampling" else 1
+
+
+# In this order: each rule may read the settings above it.
+RULES: dict[str, Callable[[Config, Machine], object]] = {
+    "learner.device": lambda config, machine: "cpu" if _is_small(config) else machine.device,
+    "actors.device": _actor_device,
+    "learner.threads": _learner_threads,
+    "actors.count": _actor_count,
+    "actors.threads": _actor_threads,
+    "replay.capacity": _capacity,
+    "actors.envs": _actor_envs,
+    "actors.chunk_length": _chunk_length,
+    "learner.decode": _decode,
+    "learner.prefetch_samples": _prefetch_samples,
+    "replay.max_bytes": _max_bytes,
+    # A cloud takes minutes to bring up a node.
+    "recovery.stall_seconds": lambda config, machine: 300.0 if machine.cluster_cores is None else 1800.0,
+    "eval.threads": lambda config, machine: machine.cores,
+}
+
+
+def check_consistent(config: Config) -> None:
+    replay, actors = config.replay, config.actors
+    if config.on_policy and not 2 <= config.learner.batch_size <= replay.capacity:
+        raise InputError(
+            f"learner.batch_size={config.learner.batch_size} should be from 2 to the rollout's "
+            f"{replay.capacity} env steps (rollout.env_steps)"
+        )
+    if config.learner.lr_decay and config.stop.frames is None:
+        raise InputError("learner.lr_decay=true needs stop.frames, where the rate reaches 0")
+    for key, value in {
+        "replay.warmup": replay.warmup,
+        "learner.batch_size": config.learner.batch_size,
+        "actors.chunk_length": actors.chunk_length,
+    }.items():
+        if value > replay.capacity:
+            raise InputError(f"{key}={value} is more than replay.capacity={replay.capacity}")
+    if actors.exploration == "anneal" and actors.epsilon_final > actors.epsilon:
+        raise InputError(
+            f"actors.epsilon_final={actors.epsilon_final} is above actors.epsilon={actors.epsilon}"
+        )
+    neutral: dict[str, float] = (
+        {"network.input_scale": 1, "network.still_scale": 1} if config.network.encoder else {}
+    )
+    if not config.env.atari:
+        neutral = ATARI_ONLY
+    for key, plain in neutral.items():
+        if attrgetter(key)(config) != plain:
+            whose = "the built-in network" if config.env.atari else "Atari games"
+            raise InputError(f"{key} applies to {whose} only; leave it at {str(plain).lower()}")
+    if config.stop.score is not None and not config.eval.time_share:
+        raise InputError("stop.score needs evaluations during training, but eval.time_share=0")
+    if config.dashboard and config.runtime == "serial":
+        raise InputError("dashboard=true needs runtime=ray")
+
+
+def check_fits(config: Config, machine: Machine) -> None:
+    actors, learner, local_actors = config.actors, config.learner, machine.cluster_cores is None
+    for key, device in {"learner.device": learner.device, "actors.device": actors.device}.items():
+        if device == "cuda" and not machine.gpu_bytes:
+            raise InputError(f"{key}=cuda, but torch finds no CUDA GPU on this machine")
+
+    threads = {"learner.threads": learner.threads, "eval.threads": config.eval.threads}
+    if config.runtime == "serial":
+        threads["actors.threads"] = actors.threads
+    elif local_actors:
+        threads["actors.count × actors.threads"] = actors.count * actors.threads
+    for key, count in threads.items():
+        if count > machine.cores:
+            raise InputError(f"{key} asks for {count} CPU cores, but this process may use {machine.cores}")
+
+    host, gpu = _memory_needs(config, actors.count if local_actors else 0)
+    for kind, needs, there in (
+        ("memory", host, machine.memory_bytes),
+        ("GPU memory", gpu, machine.gpu_bytes),
+    ):
+        if sum(needs.values()) > there:
+            raise InputError(
+                f"the run needs about {sum(needs.values()) / 1e9:,.1f} GB of {kind} and there is "
+                f"{there / 1e9:.1f} GB; the most goes to {max(needs, key=needs.__getitem__)}"
+            )
+
+
+def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], dict[str, float]]:
+    """Rough bytes on the host and on the GPU, by the setting that would lower them."""
+    learner, network = config.learner, config.network
+    stored = _stored_frames(config)
+    chunk_bytes = Layout.of(config, frame_size(config.env.id).stack).frames * frame_size(config.env.id).nbytes
+    compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
+    size_key = "rollout.env_steps" if config.on_policy else "replay.capacity"
+    host: dict[str, float] = {
+        size_key: compressed * _copies(config) + config.replay.capacity * ROW_BYTES,
+        "actors.envs": actor_count * config.actors.envs * (GAME_BYTES + chunk_bytes),
+        "the processes (actors.count)": (
+            RAY_BYTES + (actor_count + 2) * PROCESS_BYTES if config.runtime == "ray" else PROCESS_BYTES
+        ),
+    }
+    gpu: dict[str, float] = {}
+    device = gpu if learner.device == "cuda" else host
+    deep = network.torso == "impala"
+    sample_bytes = 0.3e6 + (80e3 if deep else 8e3) * sum(network.channels)
+    device["learner.batch_size"] = learner.batch_size * sample_bytes
+    if config.algorithm == "trpo":
+        device["trpo.fisher_samples"] = (
+            3 * min(config.trpo.fisher_samples, config.replay.capacity) * sample_bytes
+        )
+    first, second, third = network.channels
+    convolutions = (
+        45 * (first**2 + second**2 + third**2) if deep else 16 * first * second + 9 * second * third
+    )
+    linear = ((242 if deep else 98) * third + 19 * (network.atoms or 1)) * network.hidden
+    device["the network (network.channels, network.hidden)"] = 32 * (
+        convolutions + linear * (1 + network.noisy)
+    )
+    if learner.decode == "arrival":
+        mirror_key = size_key if config.on_policy else "replay.capacity, with learner.decode=arrival"
+        device[mirror_key] = device.get(mirror_key, 0) + stored * frame_size(config.env.id).nbytes
+    else:
+        host["learner.prefetch_samples"] = (
+            3
+            * learner.prefetch_samples
+            * 2
+            * frame_size(config.env.id).stack
+            * frame_size(config.env.id).nbytes
+        )
+    return host, gpu
+
+
+def _compressed_bytes(config: Config) -> float:
+    nbytes = frame_size(config.env.id).nbytes
+    return max(min(nbytes + 8, 300), COMPRESSED_SHARE * nbytes)
+
+
+def _stored_frames(config: Config) -> int:
+    return config.chunk_slots * Layout.of(config, frame_size(config.env.id).stack).frames
+
+
+def _learner_bytes(config: Config, machine: Machine) -> int:
+    return machine.gpu_bytes if config.learner.device == "cuda" else machine.memory_bytes

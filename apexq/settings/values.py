@@ -1,0 +1,144 @@
+"""Reads settings from files, command lines and Python into one shape: {"learner.lr": 1e-4, ...}."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import DuplicateKeyError
+
+from apexq.environments.names import did_you_mean, parse_game
+from apexq.settings.scopes import excluded_by
+from apexq_core.config import Config, without_password
+from apexq_core.errors import InputError
+
+Settings = dict[str, Any]
+
+
+def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from _fields(type(field.default), f"{name}.")
+        else:
+            yield prefix + name, field
+
+
+FIELDS = dict(_fields(Config))
+SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
+
+
+def from_file(path: Path) -> Settings:
+    try:
+        document = parse_yaml(path.read_bytes())
+        if not isinstance(document, Mapping | None):
+            raise InputError("expected lines of `key: value`")
+        return from_mapping(document or {})
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def from_arguments(arguments: Iterable[str]) -> Settings:
+    """From `KEY=VALUE` words, where a value is YAML."""
+    pairs = []
+    for argument in arguments:
+        key, _, text = argument.partition("=")
+        argument = without_password(argument)
+        if not text.strip():
+            raise InputError(f"expected KEY=VALUE, not {argument!r}")
+        try:
+            pairs.append((key.strip(), None if text.lower() == "none" else parse_yaml(text)))
+        except InputError as error:
+            raise InputError(f"{argument}: {error}") from None
+    return _layer(pairs)
+
+
+def from_mapping(mapping: Mapping[str, Any]) -> Settings:
+    """From nested or dotted keys."""
+    return _layer(mapping.items())
+
+
+def validate(settings: Settings) -> Config:
+    try:
+        return Config.model_validate(_nested(settings)).completed()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        value = "" if key == "redis_url" else f"={settings[key]!r}"
+        raise InputError(f"{key}{value}: {reason}") from None
+
+
+def of(config: Config) -> Settings:
+    """Every setting, as JSON would hold it."""
+    return dict(_flatten(config.model_dump(mode="json").items()))
+
+
+def in_force(config: Config) -> Settings:
+    """Those that apply."""
+    return {key: value for key, value in of(config).items() if not excluded_by(key, config)}
+
+
+def to_yaml(config: Config) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.representer.add_representer(
+        type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    yaml.dump(_nested(in_force(config)), text)
+    return text.getvalue()
+
+
+def parse_yaml(source: str | bytes) -> Any:
+    """YAML 1.2, in which 1e-4 is a number and a duplicate key is an error."""
+    try:
+        return YAML(typ="safe", pure=True).load(source)
+    except (YAMLError, ValueError) as error:
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        if isinstance(error, DuplicateKeyError):
+            problem = problem.partition(" with value")[0]
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(f"line {mark.line + 1}: {problem}" if mark else problem) from None
+
+
+def _nested(settings: Settings) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in settings.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    return nested
+
+
+def _layer(pairs: Iterable[tuple[str, Any]]) -> Settings:
+    settings: Settings = {}
+    for key, value in _flatten(pairs):
+        if key in settings:
+            raise InputError(f"duplicate key {key}")
+        settings[key] = value
+    if "env.id" in settings:
+        settings["env.id"], sticky = parse_game(str(settings["env.id"]))
+        if sticky is not None:
+            settings.setdefault("env.sticky_actions", sticky)
+    return settings
+
+
+def _flatten(pairs: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in pairs:
+        key = f"{prefix}{name}"
+        if key in FIELDS:
+            yield key, value
+        elif key in SECTIONS and isinstance(value, Mapping | None):
+            yield from _flatten((value or {}).items(), f"{key}.")
+        elif key in SECTIONS:
+            keys = ", ".join(each for each in FIELDS if each.startswith(f"{key}."))
+            raise InputError(f"{key} is a section; set one of {keys}")
+        else:
+            # A right name in the wrong section, or in none, is nearer than any misspelling.
+            moved = [each for each in FIELDS if each.rpartition(".")[2] == key.rpartition(".")[2]]
+            hint = (
+                f"; did you mean {' or '.join(moved)}?" if moved else did_you_mean(key, [*FIELDS, *SECTIONS])
+            )
+            raise InputError(f"unknown key {key!r}{hint}")

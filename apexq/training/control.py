@@ -1,0 +1,93 @@
+"""The driver's side of the boards: posts the run's status, and decides how many actors it should have."""
+
+import threading
+import time
+from queue import SimpleQueue
+from typing import Self
+
+from apexq.monitoring import boards
+from apexq.monitoring.scaling import refusal
+from apexq.runtime.on_ray.session import actor_room
+from apexq.settings.machine import Machine
+from apexq.storage.run_folder import Line, RunFolder
+from apexq_core.config import Config
+from apexq_core.errors import InputError
+
+POST_SECONDS = 0.5
+ROOM_SECONDS = 5  # between looks for new nodes
+FAREWELL_SECONDS = 3  # the longest that a board may hold up the end of a run
+
+
+class Control:
+    """Each board has its own thread, so that training never waits for one."""
+
+    def __init__(self, config: Config, folder: RunFolder, machine: Machine) -> None:
+        self._config, self._folder = config, folder
+        self.run_id = boards.run_id(folder.path)
+        self._on_cluster = machine.cluster_cores is not None
+        fixed = None if self._on_cluster else machine.cores // config.actors.threads
+        self._limit = 0 if config.runtime == "serial" else fixed
+        self._count, self._filling, self._next_look = config.actors.count, False, 0.0
+        self._status: Line | None = None
+        self._requests: SimpleQueue[int] = SimpleQueue()
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        config = self._config
+        self._filling = (
+            self._on_cluster and config.actors.device == "cpu" and "actors.count" in self._folder.auto()
+        )
+        targets: list[boards.Board] = [boards.FolderBoard(self._folder)]
+        if url := boards.redis_url(config.redis_url):
+            targets.append(boards.RedisBoard(url, self.run_id))
+        self._threads = [threading.Thread(target=self._serve, args=[each], daemon=True) for each in targets]
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        for thread in self._threads:
+            thread.join(FAREWELL_SECONDS)
+
+    def publish(self, summary: Line) -> None:
+        extra = {"id": self.run_id, "actor_limit": self._limit, "paced": self._config.paced}
+        self._status = boards.for_people(summary, self._config) | extra
+
+    def new_count(self) -> int | None:
+        """A count that was asked for or, under `auto`, a higher one that the cluster now holds."""
+        config, count = self._config, self._count
+        if not self._requests.empty():
+            count, self._filling = self._requests.get(), False
+            auto = {key: value for key, value in self._folder.auto().items() if key != "actors.count"}
+            self._folder.write_settings(config.with_actors(count), auto)
+        elif self._filling and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + ROOM_SECONDS
+            # Never lower: the actors of a lost node wait, and so ask the autoscaler for another.
+            room = actor_room(config.actors.threads, config.learner.threads)
+            count = max(count, min(room, config.rollout_calls) if config.on_policy else room)
+        if count == self._count:
+            return None
+        self._folder.log(f"scaled from {self._count} to {count} actors")
+        self._count = count
+        return count
+
+    def _serve(self, target: boards.Board) -> None:
+        down = last = False
+        while not last:
+            last = self._closed.wait(POST_SECONDS)
+            try:
+                if self._status is not None:
+                    target.publish(self._status)
+                if (count := target.take_request()) is not None and not refusal(count, self._limit):
+                    self._requests.put(count)
+            except InputError as error:
+                if not down:
+                    self._folder.notice(f"{str(error).rstrip('.')}. Training goes on.")
+                down = True
+            except OSError:  # the driver's own next write will report the disk
+                pass
+            else:
+                if down:
+                    self._folder.notice("Redis answers again")
+                down = False

@@ -1,0 +1,1 @@
+"""Pure functions: returns, temporal differences and statistics."""

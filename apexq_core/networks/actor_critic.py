@@ -1,0 +1,75 @@
+"""The network of PPO and TRPO: a policy, and the value of a state."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from apexq_core.config import NetworkConfig
+from apexq_core.networks.network import HeadedNetwork, Network
+from apexq_core.task import Spec
+
+
+class ActorCritic(Network):
+    """Its action values are log-probabilities.
+
+    With a shared trunk the state's value is one more output of `policy`. Otherwise `critic` gives it.
+    """
+
+    def __init__(self, config: NetworkConfig, spec: Spec, body: Callable[[Spec], HeadedNetwork]) -> None:
+        super().__init__()
+        self._actions = spec.actions
+        self.policy = body(replace(spec, actions=spec.actions + config.shared_trunk))
+        self.critic = None if config.shared_trunk else body(replace(spec, actions=1))
+        for each in self._bodies():
+            # Residual stages would blow up under this gain, and a user's layers keep their own start.
+            whole = config.torso == "nature" and spec.encoder is None
+            for layer in each.modules() if whole else [each.hidden]:
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    _orthogonal(layer.weight, layer.bias, 2**0.5)
+        head, value_head = self.policy.advantage, self._bodies()[-1].advantage
+        _orthogonal(head.weight, head.bias, config.head_init_scale)
+        _orthogonal(value_head.weight[-1:], value_head.bias[-1:], 1)
+
+    def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
+        return self.policy.inputs(frames, index)
+
+    def observed(self, observations: Tensor) -> Tensor:
+        return self.policy.observed(observations)
+
+    def trunk(self) -> list[Tensor]:
+        return self.policy.trunk()
+
+    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
+        return self.policy.q_values(x, trunk)[:, : self._actions].log_softmax(dim=1)
+
+    def log_probs_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, A] and [B]."""
+        out = self.policy.q_values(x, self.policy.trunk())
+        values = out[:, -1] if self.critic is None else self.values(x)
+        return out[:, : self._actions].log_softmax(dim=1), values
+
+    def values(self, x: Tensor) -> Tensor:
+        body = self._bodies()[-1]
+        return body.q_values(x, body.trunk())[:, -1]
+
+    def centre_on(self, frames: Tensor) -> None:
+        for each in self._bodies():
+            each.centre_on(frames)
+
+    def freeze(self) -> Self:
+        for each in self._bodies():
+            each.freeze()
+        return self
+
+    def _bodies(self) -> list[HeadedNetwork]:
+        return [self.policy] if self.critic is None else [self.policy, self.critic]
+
+
+@torch.no_grad()
+def _orthogonal(weight: Tensor, bias: Tensor | None, gain: float) -> None:
+    weight.copy_(nn.init.orthogonal_(torch.empty(weight.shape), gain))
+    if bias is not None:
+        bias.zero_()

@@ -1,0 +1,167 @@
+"""What all networks share, and the one for Atari's frames. The dueling head is Wang et al.'s (2016)."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from apexq_core.config import NetworkConfig
+from apexq_core.maths.td import expected
+from apexq_core.messages import Arrays
+from apexq_core.networks.noise import Linear
+from apexq_core.networks.pixels import TILE, gather_input, tiled
+from apexq_core.networks.torsos import TORSOS
+from apexq_core.task import Spec
+
+
+class Network(nn.Module):
+    """Maps uint8 stacks [B, stack, H, W] to float32 action values [B, A]."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def centred(self) -> bool:
+        return any(each.any() for name, each in self.named_buffers() if name.endswith("centre"))
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        return self.q_values(self.inputs(stacks.flatten(0, 1)), self.trunk())
+
+    def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
+        """For the stacks `frames[index]`, or for all in order. Networks with one centre can share them."""
+        raise NotImplementedError
+
+    def observed(self, observations: Tensor) -> Tensor:
+        """The inputs for states as users hold them, in operations that ONNX has."""
+        raise NotImplementedError
+
+    def trunk(self) -> list[Tensor]:
+        """Weights as a pass uses them, where that takes work. Several passes can share them."""
+        return []
+
+    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def centre_on(self, frames: Tensor) -> None:
+        """Take the mean of uint8 `frames` [N, H, W] as the input's zero."""
+        raise NotImplementedError
+
+    def freeze(self) -> Self:
+        """For a network that is never trained."""
+        return self.requires_grad_(False)
+
+    def arrays(self) -> Arrays:
+        return {name: to_array(tensor) for name, tensor in self.state_dict().items()}
+
+    def fits(self, arrays: Arrays) -> bool:
+        shapes = {name: tensor.shape for name, tensor in self.state_dict().items()}
+        return shapes == {name: array.shape for name, array in arrays.items()}
+
+    def load_arrays(self, arrays: Arrays) -> None:
+        """Copy in place, so that a captured graph sees the new values."""
+        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+
+class HeadedNetwork(Network):
+    """Features, one hidden layer, and for each action an estimate of the return, as `td` describes it."""
+
+    config: NetworkConfig
+    centre: Tensor
+    support: Tensor | None
+
+    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
+        return expected(self.estimates(x, trunk), self.support)
+
+    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        """[B, A, width]. `noise` is [B, noise_size], or one row for all."""
+        raise NotImplementedError
+
+    def _add_head(self, features: int, actions: int) -> None:
+        config = self.config
+        self.width, sigma = config.atoms or 1, config.noisy_sigma if config.noisy else None
+        hidden = config.hidden * (2 if config.dueling else 1)
+        self.hidden = Linear(features, hidden, sigma)
+        self.norm = nn.LayerNorm(hidden) if config.layer_norm else nn.Identity()
+        self.advantage = Linear(config.hidden, actions * self.width, sigma)
+        self.value = Linear(config.hidden, self.width, sigma) if config.dueling else None
+        support = torch.linspace(*config.support, config.atoms) if config.atoms else None
+        self.register_buffer("support", support, persistent=False)
+        self._noise_sizes = [
+            each.noise_size if each else 0 for each in (self.hidden, self.advantage, self.value)
+        ]
+        self.noise_size = sum(self._noise_sizes)
+        with torch.no_grad():
+            for head in filter(None, (self.advantage, self.value)):
+                for parameter in head.parameters():
+                    parameter.mul_(config.head_init_scale)
+
+    def _head(self, features: Tensor, noise: Tensor | None, hidden_weights: Sequence[Tensor] = ()) -> Tensor:
+        noises = [None] * 3 if noise is None else noise.split(self._noise_sizes, dim=1)
+        x = self.norm(self.hidden(features, noises[0], hidden_weights).float()).relu()
+        out = self.advantage(x[:, -self.config.hidden :], noises[1]).unflatten(1, (-1, self.width))
+        if self.value is not None:
+            out = (
+                self.value(x[:, : self.config.hidden], noises[2])[:, None]
+                + out
+                - out.mean(dim=1, keepdim=True)
+            )
+        return out if self.support is None else out.log_softmax(dim=2)
+
+
+class QNetwork(HeadedNetwork):
+    """For stacks of grey frames. The trunk computes in `dtype`; the parameters and the head stay float32."""
+
+    def __init__(self, config: NetworkConfig, spec: Spec, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.config, self.dtype, self._stack = config, dtype, spec.stack
+        self.convs = TORSOS[config.torso](spec.stack, config.channels)
+        height, width = map(self.convs.side, spec.frame_shape)
+        self._add_head(height * width * config.channels[-1], spec.actions)
+        tiles = [size // TILE for size in spec.frame_shape]
+        self.register_buffer("centre", torch.zeros(*tiles, spec.stack * TILE**2, dtype=torch.uint8))
+        self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def freeze(self) -> Self:
+        """Holds the trunk in `dtype`, which saves a cast in every pass."""
+        for module in (self.convs, self.hidden):
+            module.to(self.dtype)
+        return self.requires_grad_(False)
+
+    def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
+        """They are not scaled: the scales go into the first weights."""
+        return gather_input(frames, index, self.centre, self.dtype).permute(0, 3, 1, 2)
+
+    def observed(self, observations: Tensor) -> Tensor:
+        return F.pixel_unshuffle(observations.to(self.dtype), TILE) - self.centre.permute(2, 0, 1).to(
+            self.dtype
+        )
+
+    def trunk(self) -> list[Tensor]:
+        first, *rest = (*self.convs.parameters(), *self.hidden.parameters())
+        by_frame = first.float().unflatten(1, (self._stack, -1))
+        if self.config.still_scale != 1:
+            by_frame = by_frame - (1 - self.config.still_scale) * by_frame.mean(dim=1, keepdim=True)
+        first = (by_frame * (self.config.input_scale / 255)).flatten(1, 2)
+        return [
+            first.to(self.dtype, memory_format=torch.channels_last),
+            *(each.to(self.dtype) for each in rest),
+        ]
+
+    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        split = 2 * len(self.convs)
+        x = self.convs.on_tiles(x, trunk[:split])
+        return self._head(x.permute(0, 2, 3, 1).flatten(1), noise, trunk[split:])
+
+    def centre_on(self, frames: Tensor) -> None:
+        mean = frames.mean(dim=0, dtype=torch.float32).round().to(torch.uint8)
+        self.centre.copy_(tiled(mean.repeat(1, self._stack, 1, 1))[0])
+
+
+def to_array(tensor: Tensor) -> np.ndarray:
+    """A C-ordered copy on the host. NumPy has no bfloat16."""
+    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+    return tensor.detach().to("cpu", dtype, memory_format=torch.contiguous_format, copy=True).numpy()
