@@ -3,17 +3,17 @@
 from collections import deque
 from dataclasses import dataclass
 from itertools import cycle
+from pkgutil import resolve_name
 
 import numpy as np
 
-from actors.behaviours import PolicyBehaviour, QBehaviour
+from actors.behaviours import Behaviour
 from actors.exploration import epsilons
 from actors.policy import acting_network
 from actors.recorder import Recorder
-from apexq_core.chunk import Chunks, Layout
+from apexq_core.chunk import Chunks
 from apexq_core.config import Config, EnvConfig
 from apexq_core.messages import ActorStats, Version, Weights
-from apexq_core.networks.network import HeadedNetwork
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 
@@ -24,7 +24,7 @@ class _Group:
 
     members: slice  # of the actor's games
     games: Games
-    behaviour: QBehaviour | PolicyBehaviour
+    behaviour: Behaviour
     recorder: Recorder
     seen: Outcome
     first: np.ndarray  # whether `seen` starts an episode
@@ -45,19 +45,20 @@ class Actor:
         self._config, self._index = config, index
         self._rng = generator(config.seed, Stream.ACTOR, index, incarnation)
         self.online = acting_network(config, task.spec)
-        needs_target = config.actors.target_pass and config.replay.prioritized
-        self.target = acting_network(config, task.spec) if needs_target else None
+        self.target = acting_network(config, task.spec) if config.actors_use_target else None
         self.version: Version | None = None
+        self._on_policy = config.method.on_policy
         self._env_steps = self._episodes = 0
         self._scores: deque[float] = deque(maxlen=config.actors.envs)
         self.anneal(0)
         # With a GPU, one group of games is emulated while the other waits for the network.
-        groups = min(config.actors.envs, 2 if config.actors.device == "cuda" and not config.on_policy else 1)
+        groups = min(config.actors.envs, 2 if config.actors.device == "cuda" and not self._on_policy else 1)
         self._groups = cycle([self._group(task, slice(first, None, groups)) for first in range(groups)])
 
-    def load(self, online: Weights, target: Weights | None = None) -> None:
-        self.online.load_arrays(online.arrays)
-        self.version = online.version
+    def load(self, online: Weights | None, target: Weights | None = None) -> None:
+        if online is not None:
+            self.online.load_arrays(online.arrays)
+            self.version = online.version
         if target is not None and self.target is not None:
             self.target.load_arrays(target.arrays)
 
@@ -73,11 +74,10 @@ class Actor:
         """Advance one group of games by one env step; return any chunks that this completes."""
         assert self.version is not None, "an actor needs weights before it can play"
         group = next(self._groups)
-        on_policy = self._config.on_policy
         if group.running:
             self._collect(group)
             # Before the next action, which belongs to the next chunk and so to its weights.
-            if on_policy and (chunks := group.recorder.flush()) is not None:
+            if self._on_policy and (chunks := group.recorder.flush()) is not None:
                 return chunks
         # An untrained Q-network would hold one action down, so the warm-up is played at random.
         epsilon = self.epsilons[group.members] if self.version.update else 1.0
@@ -85,7 +85,7 @@ class Actor:
         group.games.send(action)
         group.running = True
         group.recorder.act(action, notes, self.version.update)
-        return None if on_policy else group.recorder.flush()
+        return None if self._on_policy else group.recorder.flush()
 
     def stats(self) -> ActorStats:
         return ActorStats(
@@ -109,13 +109,9 @@ class Actor:
         config, count, spec = self._config, len(self.epsilons[members]), task.spec
         games = task.make(count, config.actors.threads, config.env.max_episode_frames)
         seen, first = games.reset(game_seeds(self._rng, count)), np.ones(count, bool)
-        behaviour: QBehaviour | PolicyBehaviour
-        if isinstance(self.online, HeadedNetwork):
-            assert isinstance(self.target, HeadedNetwork | None)
-            behaviour = QBehaviour(config, spec, count, self.online, self.target, self._rng)
-        else:
-            behaviour = PolicyBehaviour(spec, count, self.online, self._rng)
-        layout = Layout.of(config, spec.stack)
-        recorder = Recorder(spec, layout, count, config.learner.gamma, behaviour, config.flush_phases)
+        behaviour = resolve_name(config.method.behaviour)(
+            config, spec, count, self.online, self.target, self._rng
+        )
+        recorder = Recorder(config, spec, count, behaviour)
         recorder.see(seen.frame, first, ~first)
         return _Group(members, games, behaviour, recorder, seen, first, np.zeros(count))

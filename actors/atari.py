@@ -82,11 +82,19 @@ class FilmedAtari(AtariGames):
 class AtariTask:
     env: EnvConfig
     encoder: Callable[..., Any] | None = None
+    objective: Callable[..., Any] | None = None
 
     @cached_property
     def spec(self) -> Spec:
         names = self.make(1, 1, self.env.max_episode_frames).action_names
-        return Spec(ATARI_FRAME_SHAPE, ATARI_STACK, len(names), action_names=names, encoder=self.encoder)
+        return Spec(
+            ATARI_FRAME_SHAPE,
+            ATARI_STACK,
+            len(names),
+            action_names=names,
+            encoder=self.encoder,
+            objective=self.objective,
+        )
 
     def film(self, max_episode_frames: int) -> FilmedAtari:
         return FilmedAtari(self.env, max_episode_frames)

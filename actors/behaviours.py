@@ -1,4 +1,8 @@
-"""How a group of games chooses its actions, and what that adds to its chunks."""
+"""How a group of environments chooses its actions, and what that adds to its chunks."""
+
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -6,73 +10,113 @@ from torch import Tensor
 
 from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy
-from apexq_core.chunk import ROLLOUT_ROW, ROW
 from apexq_core.config import Config
 from apexq_core.maths import td
 from apexq_core.maths.returns import NStep
 from apexq_core.networks.network import HeadedNetwork, Network
 from apexq_core.networks.noise import draw_noise
+from apexq_core.objectives import Batch
 from apexq_core.task import Spec
 
-Notes = dict[str, np.ndarray]  # for each game
+Notes = dict[str, np.ndarray]  # for each environment
 
 
-class QBehaviour:
-    """Greedy, but for ε and for any noise in the weights, which each game draws anew at each step."""
+class Behaviour(Protocol):
+    """Made from the config, the spec, the count of environments, the networks and a generator."""
 
-    row = ROW
+    notes: np.dtype  # a note goes into the chunk's column of its name, if there is one
+
+    def act(
+        self, frame: np.ndarray, first: np.ndarray, epsilon: np.ndarray | float
+    ) -> tuple[np.ndarray, Notes]: ...
+
+    def priorities(self, steps: np.ndarray, next_steps: np.ndarray, returns: NStep) -> np.ndarray:
+        """For steps [T, G], from their actions and notes, and the notes of those that they bootstrap from."""
+        return np.zeros_like(returns.reward)
+
+
+@dataclass(frozen=True)
+class _Recalled:
+    """Stands for states whose estimates were noted while acting, which spares passing them again."""
+
+    online: Tensor
+    target: Tensor
+
+
+class QBehaviour(Behaviour):
+    """Greedy, but for ε and for any noise in the weights, which each environment draws anew at each step."""
 
     def __init__(
         self,
         config: Config,
         spec: Spec,
-        games: int,
+        envs: int,
         online: HeadedNetwork,
         target: HeadedNetwork | None,
         rng: np.random.Generator,
     ) -> None:
-        self._online, self._target, self._double, self._rng = online, target, config.learner.double, rng
-        self._support = None if online.support is None else online.support.cpu()
-        self.notes = np.dtype([(name, np.float32, (online.width,)) for name in ("estimate", "bootstrap")])
-        self._noise = None
-        if online.noise_size:
-            self._noise = torch.zeros(games, online.noise_size, device=online.device)
+        assert online.objective is not None
+        self._objective, self._device, self._rng = online.objective, online.device, rng
+        self._noted = ("online", "target")[: 1 + (target is not None)] if config.replay.prioritized else ()
+        self.notes = np.dtype(
+            [(name, np.float32, (spec.actions, *online.estimate_shape)) for name in self._noted]
+        )
+        noise = self._noise = (
+            torch.zeros(envs, online.noise_size, device=online.device) if online.noise_size else None
+        )
+        if noise is not None:
             self._generator = torch.Generator(online.device).manual_seed(int(rng.integers(2**63)))
-        self._policy = Policy(spec, games, online, self._read)
+        value = online.objective.value
+
+        def read(x: Tensor) -> tuple[Tensor, ...]:  # no method: the collector could free a graph in a cycle
+            estimates = online.estimates(x, online.prepared(), noise)
+            return value(estimates), estimates, *([target.estimates(x, target.prepared())] if target else [])
+
+        self._policy = Policy(spec, envs, online, read, config.learner.cuda_graph)
 
     def act(
         self, frame: np.ndarray, first: np.ndarray, epsilon: np.ndarray | float
     ) -> tuple[np.ndarray, Notes]:
         if self._noise is not None:
             draw_noise(self._noise, self._generator)
-        q, estimates, bootstrap = self._policy(frame, first)
-        action = epsilon_greedy(q, epsilon, self._rng)
-        return action, {"estimate": estimates[np.arange(len(q)), action], "bootstrap": bootstrap}
+        q, *estimates = self._policy(frame, first)
+        return epsilon_greedy(q, epsilon, self._rng), dict(zip(self._noted, estimates, strict=False))
 
-    def priorities(self, notes: np.ndarray, next_notes: np.ndarray, returns: NStep) -> np.ndarray:
-        """The learner's errors, from the estimates that were made to act."""
-        columns = (notes["estimate"], returns.reward, returns.discount, next_notes["bootstrap"])
-        estimate, reward, discount, bootstrap = (
-            torch.from_numpy(np.array(each, np.float32)).flatten(0, 1) for each in columns
+    @torch.no_grad()
+    def priorities(self, steps: np.ndarray, next_steps: np.ndarray, returns: NStep) -> np.ndarray:
+        """The objective's own. If it needs more of a state than its estimates, its values' TD errors."""
+        if not self._noted:
+            return super().priorities(steps, next_steps, returns)
+
+        def tensor(array: np.ndarray, dtype: type = np.float32) -> Tensor:
+            return torch.from_numpy(array.astype(dtype)).flatten(0, 1).to(self._device)
+
+        now, then = (
+            _Recalled(tensor(each["online"]), tensor(each[self._noted[-1]])) for each in (steps, next_steps)
         )
-        return td.errors(estimate, reward, discount, bootstrap, self._support).numpy().reshape(notes.shape)
+        action, reward, discount = (
+            tensor(steps["action"], np.int64),
+            tensor(returns.reward),
+            tensor(returns.discount),
+        )
+        batch = Batch(now, action, reward, discount, then, torch.ones_like(reward))
+        try:
+            errors = self._objective(batch, attrgetter("online"), attrgetter("target")).priorities
+        except (TypeError, AttributeError):
+            chooser, priced, q = map(self._objective.value, (then.online, then.target, now.online))
+            errors = td.q_target(reward, discount, chooser, priced) - td.of_action(q, action)
+        return errors.cpu().numpy().reshape(steps.shape)
 
-    def _read(self, x: Tensor) -> tuple[Tensor, ...]:
-        online, target = self._online, self._target
-        estimates = online.estimates(x, online.trunk(), self._noise)
-        priced = estimates if target is None else target.estimates(x, target.trunk())
-        bootstrap = td.bootstrap_estimate(estimates if self._double else priced, priced, online.support)
-        return td.expected(estimates, online.support), estimates, bootstrap
 
-
-class PolicyBehaviour:
+class PolicyBehaviour(Behaviour):
     """Draws from the policy, and notes how likely each action was."""
 
-    row = ROLLOUT_ROW
     notes = np.dtype([("log_prob", np.float32)])
 
-    def __init__(self, spec: Spec, games: int, network: Network, rng: np.random.Generator) -> None:
-        self._policy, self._rng = Policy(spec, games, network), rng
+    def __init__(
+        self, config: Config, spec: Spec, envs: int, online: Network, target: None, rng: np.random.Generator
+    ) -> None:
+        self._policy, self._rng = Policy(spec, envs, online, None, config.learner.cuda_graph), rng
 
     def act(
         self, frame: np.ndarray, first: np.ndarray, epsilon: np.ndarray | float
@@ -80,6 +124,3 @@ class PolicyBehaviour:
         (log_probs,) = self._policy(frame, first)
         action = sampled(log_probs, self._rng)
         return action, {"log_prob": log_probs[np.arange(len(action)), action]}
-
-    def priorities(self, notes: np.ndarray, next_notes: np.ndarray, returns: NStep) -> np.ndarray:
-        return np.zeros_like(returns.reward)

@@ -11,7 +11,6 @@ from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy, acting_network
 from apexq_core.config import Config
 from apexq_core.messages import Arrays
-from apexq_core.networks.actor_critic import ActorCritic
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 
@@ -50,7 +49,8 @@ class Evaluator:
         self._config, self._task = config.eval, task
         self._rng = generator(config.seed, stream, incarnation=incarnation)
         self._network = acting_network(config, task.spec)
-        self._sampling = config.draws_actions
+        self._sampling, self._capture = config.draws_actions, config.learner.cuda_graph
+        self._policies: dict[int, Policy] = {}
         self._games: list[Games] = []
         self.watch: Callable[[Step], None] | None = None  # is shown every step
 
@@ -68,9 +68,15 @@ class Evaluator:
             _Lane(game, deque(range(index, episodes, len(games))), game.reset(game_seeds(self._rng, 1)))
             for index, game in enumerate(games)
         ]
-        network = self._network
-        read = network.log_probs_and_values if self.watch and isinstance(network, ActorCritic) else None
-        self._policy = Policy(self._task.spec, len(games), network, read)
+        read = self._network.appraise if self.watch else None
+        self._policy = self._policies.get(len(games)) or Policy(
+            self._task.spec, len(games), self._network, read, self._capture
+        )
+        self._policy.restart()
+        if (
+            self._network.device.type == "cuda"
+        ):  # a freed graph can take a live one's workspace (pytorch#193402)
+            self._policies[len(games)] = self._policy
         self._scores = [0.0] * episodes
 
     def step(self) -> list[float] | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from apexq_core.config import Config
 from apexq_core.device import captured, compute_dtype, fence, host_buffer
-from apexq_core.networks.encoders import make_network
+from apexq_core.networks.build import make_network
 from apexq_core.networks.network import Network
 from apexq_core.task import Spec
 
@@ -17,7 +17,7 @@ def acting_network(config: Config, spec: Spec) -> Network:
     device = config.actors.device
     network = make_network(config, spec, compute_dtype(device, config.learner.precision))
     # The first pass compiles for a second or more, which in a role that has started would look like a hang.
-    network.freeze().to(device)(
+    network.freeze().eval().to(device)(
         torch.zeros(1, spec.stack, *spec.frame_shape, dtype=torch.uint8, device=device)
     )
     return network
@@ -32,26 +32,31 @@ class Policy:
         games: int,
         network: Network,
         read: Callable[[Tensor], tuple[Tensor, ...]] | None = None,
+        capture: bool = True,
     ) -> None:
-        """`read` takes the network's inputs, and gives tensors [G, ...]: by default, the action values."""
+        """`read` takes the network's inputs, and gives tensors [G, ...]: by default, the preferences."""
         self._network, self._device = network, network.device.type
-        self._read = read or (lambda x: (network.q_values(x, network.trunk()),))
+        self._read = read or (lambda x: (network.preferences(x, network.prepared()),))
         self._stacks = torch.zeros(
             games, spec.stack, *spec.frame_shape, dtype=torch.uint8, device=self._device
         )
         self._frame = host_buffer((games, *spec.frame_shape), torch.uint8, self._device).zero_()
         self._ongoing = host_buffer((games, 1, 1, 1), torch.uint8, self._device).zero_()
         self._out = [host_buffer(each.shape, each.dtype, self._device) for each in self._outputs()]
-        self._rows = np.arange(games)
-        self._run = captured(self._forward) if self._device == "cuda" else self._forward
+        self.restart()
+        self._graph = captured(self._forward) if capture and self._device == "cuda" else None
 
     def __call__(self, frame: np.ndarray, first: np.ndarray) -> list[np.ndarray]:
         """Add a frame to each stack, clearing those marked `first`; give what is read from them."""
         self._frame.numpy()[self._rows] = frame
         self._ongoing.numpy()[self._rows, 0, 0, 0] = ~first
-        self._run()
+        (self._graph or self._forward)()
         fence(self._device)()
         return [each.numpy()[self._rows] for each in self._out]
+
+    def restart(self) -> None:
+        """Take back the rows that `keep` left idle on a GPU."""
+        self._rows = np.arange(len(self._stacks))
 
     def keep(self, games: np.ndarray) -> None:
         """Drop all but these games. A captured graph keeps its shape, and computes idle rows."""

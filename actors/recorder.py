@@ -1,11 +1,11 @@
 """Turns the steps of a group of games into chunks."""
 
-from typing import Protocol
-
 import numpy as np
 
+from actors.behaviours import Behaviour
 from apexq_core.chunk import Blocks, Chunks, Codec, Layout
-from apexq_core.maths.returns import NStep, n_step_returns
+from apexq_core.config import Config
+from apexq_core.maths.returns import n_step_returns
 from apexq_core.task import Spec
 
 _STEP = np.dtype(
@@ -21,29 +21,20 @@ _STEP = np.dtype(
 )
 
 
-class Annotator(Protocol):
-    row: np.dtype  # of the chunks; a note goes into the column of its name, if there is one
-    notes: np.dtype
-
-    def priorities(self, notes: np.ndarray, next_notes: np.ndarray, returns: NStep) -> np.ndarray:
-        """For steps [T, G], from their notes and those of the states that they bootstrap from."""
-
-
 class Recorder:
     """A ring of the last `layout.frames` steps. Call `see`, `act` and `result` in turn.
 
     Call `flush` once after each `see`: after `act` too, if priorities need its notes.
     """
 
-    def __init__(
-        self, spec: Spec, layout: Layout, games: int, gamma: float, annotator: Annotator, phases: int = 1
-    ) -> None:
-        self._layout, self._gamma, self._annotator = layout, gamma, annotator
+    def __init__(self, config: Config, spec: Spec, games: int, behaviour: Behaviour) -> None:
+        layout = self._layout = Layout.of(config, spec.stack)
+        self._gamma, self._row, self._behaviour = config.learner.gamma, config.method.row, behaviour
         self._frames = np.zeros((games, layout.frames, *spec.frame_shape), np.uint8)
-        self._steps = np.zeros((layout.frames, games), _STEP.descr + annotator.notes.descr)
+        self._steps = np.zeros((layout.frames, games), _STEP.descr + behaviour.notes.descr)
         self._time = -1
         self._codec = Codec()
-        phases = min(phases, games, layout.length)
+        phases = min(config.flush_phases, games, layout.length)
         self._due = {
             phase * layout.length // phases: np.arange(phase, games, phases) for phase in range(phases)
         }
@@ -82,9 +73,9 @@ class Recorder:
             past["reward"], past["terminated"], past["truncated"], self._gamma, layout.n_step
         )
         following = np.take_along_axis(steps, np.arange(layout.length)[:, None] + returns.span, 0)
-        td_error = self._annotator.priorities(own, following, returns)
+        td_error = self._behaviour.priorities(own, following, returns)
 
-        rows = np.empty(own.shape, self._annotator.row)
+        rows = np.empty(own.shape, self._row)
         for name in {*(rows.dtype.names or ())} & {*(own.dtype.names or ())}:
             rows[name] = own[name]
         rows["reward"], rows["discount"] = returns.reward, returns.discount

@@ -247,9 +247,10 @@ def _prepared(
 
 def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:
     from apexq.settings import values as settings
+    from apexq.settings.resolve import FileLayer
 
     named = settings.from_mapping({} if game is None else {"env.id": game})
     changes = settings.from_mapping(overrides or {})
     if named and changes.get("env.id", named["env.id"]) != named["env.id"]:
         raise InputError(f"two games were given: {named['env.id']} and env.id={changes['env.id']}")
-    return [{} if file is None else settings.from_file(Path(file).expanduser()), named, changes]
+    return [FileLayer({} if file is None else settings.from_file(Path(file).expanduser())), named, changes]

@@ -1,19 +1,20 @@
-"""The chunk: consecutive steps of one game, decodable alone.
+"""The chunk: consecutive steps of one environment, decodable alone.
 
 A chunk has `length` rows. Its frames are the `stack - 1` before the first row, one for each row, and the
 `n_step` after the last, compressed as one zstd block. A row is a transition unless its `span` is 0:
-the last frame of an episode has no action, and a game's first chunk may begin before its first step.
+the last frame of an episode has no action, and an environment's first chunk may begin before its first step.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import zstandard
 
-from apexq_core.config import Config
+if TYPE_CHECKING:
+    from apexq_core.config import Config
 
 ROW = np.dtype(
     [
@@ -36,8 +37,8 @@ class Layout:
     n_step: int
 
     @classmethod
-    def of(cls, config: Config, stack: int) -> Self:
-        return cls(config.actors.chunk_length, stack, config.learner.n_step)
+    def of(cls, config: "Config", stack: int) -> Self:
+        return cls(config.actors.chunk_length, stack, config.lookahead)
 
     @property
     def frames(self) -> int:
@@ -50,6 +51,10 @@ class Layout:
         place = np.arange(self.stack)
         real = place >= self.stack - rows["depth"][..., None, None].astype(np.int64) - ahead
         return np.where(real, position[..., None, None] + ahead + place, -1)
+
+    def in_buffer(self, slot: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """`stacks` as indices of a buffer that holds a frame of padding, and then a chunk in each slot."""
+        return np.where(places < 0, 0, 1 + slot[..., None, None] * self.frames + places)
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,12 @@ class Chunks:
     """K chunks on their way from an actor to the replay."""
 
     blocks: Blocks
-    rows: np.ndarray  # [K, length] of ROW or ROLLOUT_ROW
+    rows: np.ndarray  # [K, length] of the method's row
     td_error: np.ndarray  # [K, length] first priorities
+
+    @property
+    def transitions(self) -> int:
+        return int(np.count_nonzero(self.rows["span"]))
 
 
 class Codec:

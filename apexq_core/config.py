@@ -1,73 +1,73 @@
-"""Every setting of a run, resolved: no value here is `auto`.
+"""Every setting of a run, resolved: no value here is `auto`. `keys.key` explains the declarations.
 
 The defaults are the Ape-X paper's (Horgan et al., 2018); presets hold only their differences.
 """
 
 import re
-from typing import Annotated, Literal
+from operator import not_
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import Field, JsonValue
+
+from apexq_core.keys import (
+    Count,
+    Factory,
+    Fraction,
+    Natural,
+    Positive,
+    Range,
+    Real,
+    RedisUrl,
+    Resume,
+    Section,
+    When,
+    key,
+)
+from apexq_core.methods import METHODS, Method
 
 FRAME_SKIP = 4  # emulator frames in one env step of Atari
 OWN_ENVIRONMENT = re.compile(r":|-v\d+$")  # no ROM's name looks like this
+MAX_ACTORS = 10_000  # each costs the driver a Ray actor, placed or not
 
-
-def _not_bool(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _redis_url(url: str) -> str:
-    if not re.match(r"(rediss?|unix)://.", url):
-        raise ValueError("should look like redis://HOST:PORT")
-    return url
-
-
-def without_password(url: str) -> str:
-    url = re.sub(r"(?s)://([^:/@]*):.*@", lambda match: f"://{match[1]}@" if match[1] else "://", url)
-    return re.sub(r"(?<=[?&])password=[^&]*&?", "", url).rstrip("?&")
-
-
-def _rising(ends: tuple[float, float]) -> tuple[float, float]:
-    if not ends[1] - ends[0] >= 1e-6 or max(map(abs, ends)) > 1e3 * (ends[1] - ends[0]):
-        raise ValueError("should be [lowest, highest], well apart")
-    return ends
-
-
-_number = BeforeValidator(_not_bool)
-Count = Annotated[int, Field(ge=1, lt=2**62), _number]
-Natural = Annotated[int, Field(ge=0, lt=2**62), _number]
-Real = Annotated[float, _number]
-Positive = Annotated[float, Field(gt=0), _number]
-Fraction = Annotated[float, Field(ge=0, le=1), _number]
-EpisodeFrames = Annotated[int, Field(ge=FRAME_SKIP, lt=2**31), _number]
-RedisUrl = Annotated[str, AfterValidator(_redis_url), PlainSerializer(without_password)]
+Algorithm: TypeAlias = Literal[tuple(METHODS)]  # type: ignore[valid-type]
+EpisodeFrames = Annotated[Count, Field(ge=FRAME_SKIP, lt=2**31)]
+Episodes = Annotated[Count, Field(le=100_000)]
 Device = Literal["cpu", "cuda"]
 Precision = Literal["mixed", "float32"]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+def _is(switch: str, value: str) -> When:
+    return When(switch, value.__eq__)
+
+
+FIXED, REFILL = Resume.FIXED, Resume.REFILL
+ATARI = When("env.id", lambda name: not OWN_ENVIRONMENT.search(name))
+Q_LEARNING = When("algorithm", lambda name: not METHODS[name].on_policy)
+ON_POLICY = When("algorithm", lambda name: METHODS[name].on_policy)
+ON_RAY, PRIORITIZED = _is("runtime", "ray"), When("replay.prioritized")
+BUILT_IN = When("network.encoder", not_)
+EPSILON = (Q_LEARNING, When("network.noisy", not_))
+ANNEALED = (*EPSILON, _is("actors.exploration", "anneal"))
+SCALAR = (Q_LEARNING, When("network.atoms", not_))
 
 
 class EnvConfig(Section):
-    id: str = Field(default="pong", description="An Atari game, a Gymnasium id or module:factory")
-    sticky_actions: Annotated[Fraction, Field(lt=1)] = Field(
-        default=0.0, description="Chance that the emulator repeats the last action, each frame"
+    id: str = key("pong", "An Atari game, a Gymnasium id or module:factory", resume=FIXED)
+    sticky_actions: Annotated[Fraction, Field(lt=1)] = key(
+        0.0, "Chance that the emulator repeats the last action, each frame", ATARI, resume=FIXED, neutral=0
     )
-    max_noops: Annotated[Natural, Field(le=10_000)] = Field(
-        default=30, description="A game starts after up to this many idle frames"
+    max_noops: Annotated[Natural, Field(le=10_000)] = key(
+        30, "A game starts after up to this many idle frames", ATARI, neutral=0
     )
-    max_episode_frames: EpisodeFrames = Field(default=50_000, description="Training games are cut off here")
-    life_loss_terminal: bool = Field(
-        default=False, description="Returns stop at a lost life; the game goes on"
+    max_episode_frames: EpisodeFrames = key(50_000, "Training episodes are cut off here")
+    life_loss_terminal: bool = key(
+        False, "Returns stop at a lost life; the episode goes on", ATARI, resume=REFILL, neutral=False
     )
-    clip_rewards: bool = Field(default=True, description="Learn from rewards clipped to [-1, 1]")
+    clip_rewards: bool = key(True, "Learn from rewards clipped to [-1, 1]", resume=REFILL)
 
     @property
     def atari(self) -> bool:
-        return not OWN_ENVIRONMENT.search(self.id)
+        return ATARI.holds(self.id)
 
     @property
     def frame_skip(self) -> int:
@@ -76,163 +76,166 @@ class EnvConfig(Section):
 
 
 class NetworkConfig(Section):
-    encoder: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = Field(
-        default=None, description="module:factory of your own layers, in place of those before the hidden one"
+    encoder: Factory | None = key(None, "module:factory of your own layers, before the hidden one")
+    torso: Literal["nature", "impala"] = key(
+        "nature", "Three convolutions, or three residual stages of five each", BUILT_IN
     )
-    torso: Literal["nature", "impala"] = Field(
-        default="nature", description="Three convolutions, or three residual stages of five each"
+    channels: tuple[Count, Count, Count] = key(
+        (32, 64, 64), "Width of the three convolutions or stages", BUILT_IN
     )
-    channels: tuple[Count, Count, Count] = Field(
-        default=(32, 64, 64), description="Width of the three convolutions or stages"
+    hidden: Count = key(512, "Units in the hidden layer of each stream")
+    dueling: bool = key(True, "Separate value and advantage streams", Q_LEARNING)
+    atoms: Annotated[Count, Field(ge=2, le=1001)] | None = key(
+        None,
+        "Learn a distribution over this many returns (C51); null learns the mean",
+        Q_LEARNING,
+        When("learner.objective", not_),
     )
-    hidden: Count = Field(default=512, description="Units in the hidden layer of each stream")
-    dueling: bool = Field(default=True, description="Separate value and advantage streams")
-    atoms: Annotated[Count, Field(ge=2, le=1001)] | None = Field(
-        default=None, description="Learn a distribution over this many returns (C51); null learns the mean"
+    support: Range | None = key(
+        (-10.0, 10.0),
+        "The lowest and the highest of those returns; null is ±100, widened as they need",
+        Q_LEARNING,
+        When("network.atoms"),
     )
-    support: Annotated[tuple[Real, Real], AfterValidator(_rising)] = Field(
-        default=(-10.0, 10.0), description="The lowest and the highest of those returns"
+    noisy: bool = key(False, "Explore by learned noise in the weights, in place of ε", Q_LEARNING)
+    noisy_sigma: Positive = key(0.5, "The noise's first size, σ0", Q_LEARNING, When("network.noisy"))
+    shared_trunk: bool = key(
+        True, "The policy and the value share all but the last layer", _is("algorithm", "ppo")
     )
-    noisy: bool = Field(default=False, description="Explore by learned noise in the weights, in place of ε")
-    noisy_sigma: Positive = Field(default=0.5, description="The noise's first size, σ0")
-    shared_trunk: bool = Field(
-        default=True, description="The policy and the value share all but the last layer"
+    layer_norm: bool = key(False, "Normalise the hidden layer")
+    centre_input: bool = key(False, "Subtract the warm-up's mean input; vectors are also scaled")
+    input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", ATARI, BUILT_IN, neutral=1)
+    still_scale: Fraction = key(
+        1.0, "Further factor on a stack's mean frame; below 1, motion stands out", ATARI, BUILT_IN, neutral=1
     )
-    layer_norm: bool = Field(default=False, description="Normalise the hidden layer")
-    centre_input: bool = Field(
-        default=False, description="Subtract the warm-up's mean input; vectors are also scaled"
-    )
-    input_scale: Positive = Field(default=1.0, description="Pixels are multiplied by this over 255")
-    still_scale: Fraction = Field(
-        default=1.0, description="Further factor on a stack's mean frame; below 1, motion stands out"
-    )
-    head_init_scale: Positive = Field(default=1.0, description="Factor on the output layer's first weights")
+    head_init_scale: Positive = key(1.0, "Factor on the output layer's first weights")
 
 
 class ActorsConfig(Section):
-    count: Count = Field(default=1, description="Actor processes")
-    envs: Count = Field(default=8, description="Games in each actor")
-    threads: Count = Field(default=1, description="Emulator threads in each actor")
-    device: Device = Field(default="cpu", description="Where actors and the evaluator run the network")
-    exploration: Literal["ladder", "anneal"] = Field(
-        default="ladder", description="A fixed ε for each game, or one falling ε for all"
+    count: Annotated[Count, Field(le=MAX_ACTORS)] = key(1, "Actor processes")
+    envs: Count = key(8, "Environments in each actor")
+    threads: Count = key(1, "Emulator threads in each actor", ATARI, neutral=1)
+    device: Device = key("cpu", "Where actors and the evaluator run the network")
+    exploration: Literal["ladder", "anneal"] = key(
+        "ladder", "A fixed ε for each environment, or one falling ε for all", *EPSILON
     )
-    epsilon: Fraction = Field(default=0.4, description="The top of the ladder, or where annealing starts")
-    ladder_exponent: Annotated[Real, Field(ge=0)] = Field(
-        default=7.0, description="Game i of N has ε^(1 + exponent × i/(N-1))"
+    epsilon: Fraction = key(0.4, "The top of the ladder, or where annealing starts", *EPSILON)
+    ladder_exponent: Annotated[Real, Field(ge=0)] = key(
+        7.0,
+        "Environment i of N has ε^(1 + exponent × i/(N-1))",
+        *EPSILON,
+        _is("actors.exploration", "ladder"),
     )
-    epsilon_final: Fraction = Field(default=0.1, description="Where annealing ends")
-    anneal_env_steps: Count = Field(default=1_000_000, description="Env steps over which ε is annealed")
-    chunk_length: Annotated[Count, Field(le=4096)] = Field(
-        default=64, description="Steps of one game sent together"
+    epsilon_final: Fraction = key(0.1, "Where annealing ends", *ANNEALED)
+    anneal_env_steps: Count = key(1_000_000, "Env steps over which ε is annealed", *ANNEALED)
+    chunk_length: Annotated[Count, Field(le=4096)] = key(
+        64, "Steps of one environment sent together", resume=REFILL
     )
-    target_pass: bool = Field(default=True, description="Use the target network for first priorities")
+    target_pass: bool = key(True, "Use the target network for first priorities", Q_LEARNING, PRIORITIZED)
 
 
 class ReplayConfig(Section):
-    capacity: Count = Field(default=2_000_000, description="Transitions kept")
-    max_bytes: Count | None = Field(
-        default=None, description="Compressed frames kept; past this, the oldest go early"
-    )
-    warmup: Count = Field(default=50_000, description="Transitions stored before the first update")
-    ratio: Positive | None = Field(default=None, description="Samples trained per env step; null is unpaced")
-    prioritized: bool = Field(default=True, description="Sample by TD error, not uniformly")
-    alpha: Fraction = Field(default=0.6, description="Priority exponent")
-    beta: Fraction = Field(default=0.4, description="Importance-weight exponent at the start")
-    beta_final: Fraction = Field(default=1.0, description="Where β ends, if it is annealed")
-    beta_anneal_updates: Count | None = Field(
-        default=None, description="Updates over which β moves; null holds it"
-    )
+    capacity: Count = key(2_000_000, "Transitions kept")
+    max_bytes: Count | None = key(None, "Compressed frames kept; past this, the oldest go early")
+    warmup: Count = key(50_000, "Transitions stored before the first update")
+    ratio: Positive | None = key(None, "Samples trained per env step; null is unpaced")
+    prioritized: bool = key(True, "Sample by TD error, not uniformly")
+    alpha: Fraction = key(0.6, "Priority exponent", PRIORITIZED)
+    beta: Fraction = key(0.4, "Importance-weight exponent at the start", PRIORITIZED)
+    beta_final: Fraction = key(1.0, "Where β ends", PRIORITIZED, When("replay.beta_anneal_updates"))
+    beta_anneal_updates: Count | None = key(None, "Updates over which β moves; null holds it", PRIORITIZED)
 
 
 class LearnerConfig(Section):
-    batch_size: Count = Field(default=512, description="Samples in one update")
-    lr: Positive = Field(default=6.25e-5, description="Learning rate")
-    lr_decay: bool = Field(default=False, description="The learning rate falls linearly, to 0 at stop.frames")
-    optimizer: Literal["adam", "rmsprop"] = Field(
-        default="rmsprop", description="RMSprop is centred, decay 0.95"
+    objective: Factory | None = key(None, "module:factory of your own loss", Q_LEARNING, resume=FIXED)
+    batch_size: Count = key(512, "Samples in one update")
+    lr: Positive = key(6.25e-5, "Learning rate")
+    lr_decay: bool = key(False, "The learning rate falls linearly, to 0 at stop.frames")
+    optimizer: Literal["adam", "rmsprop"] = key("rmsprop", "RMSprop is centred, decay 0.95", resume=FIXED)
+    optimizer_eps: Positive = key(1.5e-7, "Damps steps; under the root in RMSprop, outside it in Adam")
+    gamma: Fraction = key(0.99, "Discount for each env step", resume=REFILL)
+    n_step: Annotated[Count, Field(le=100)] = key(
+        3, "Rewards summed before bootstrapping", Q_LEARNING, resume=REFILL
     )
-    optimizer_eps: Positive = Field(
-        default=1.5e-7, description="Damps steps; under the root in RMSprop, outside it in Adam"
+    double: bool = key(True, "The online network picks the bootstrap action", Q_LEARNING)
+    loss: Literal["huber", "squared"] = key("huber", "huber clips the error's gradient", *SCALAR)
+    huber_delta: Positive = key(
+        1.0, "TD error at which the loss turns linear", *SCALAR, _is("learner.loss", "huber")
     )
-    gamma: Fraction = Field(default=0.99, description="Discount for each env step")
-    n_step: Annotated[Count, Field(le=100)] = Field(
-        default=3, description="Rewards summed before bootstrapping"
+    max_grad_norm: Positive | None = key(40.0, "Gradient norm limit; null for none")
+    target_period: Count = key(
+        2500, "Updates between copies to the target network", Q_LEARNING, When("learner.target_tau", not_)
     )
-    double: bool = Field(default=True, description="The online network picks the bootstrap action")
-    loss: Literal["huber", "squared"] = Field(default="huber", description="huber clips the error's gradient")
-    huber_delta: Positive = Field(default=1.0, description="TD error at which the loss turns linear")
-    max_grad_norm: Positive | None = Field(default=40.0, description="Gradient norm limit; null for none")
-    target_period: Count = Field(default=2500, description="Updates between copies to the target network")
-    target_tau: Annotated[Fraction, Field(gt=0)] | None = Field(
-        default=None, description="In place of copies, the target moves by this share at each update"
+    target_tau: Annotated[Fraction, Field(gt=0)] | None = key(
+        None, "In place of copies, the target moves by this share at each update", Q_LEARNING
     )
-    average_updates: Count | None = Field(
-        default=None, description="Evaluate and ship an average of the weights over about this many updates"
+    average_updates: Count | None = key(
+        None, "Evaluate and ship an average of the weights over about this many updates"
     )
-    device: Device = Field(default="cpu", description="Where the learner runs")
-    threads: Count = Field(default=1, description="CPU threads of the learner")
-    precision: Precision = Field(default="mixed", description="mixed uses bfloat16 where the hardware has it")
-    cuda_graph: bool = Field(default=True, description="On CUDA, replay the update as one captured graph")
-    decode: Literal["arrival", "sampling"] = Field(
-        default="arrival", description="Keep all frames decoded (7 kB each), or decode those of each batch"
+    device: Device = key("cpu", "Where the learner runs")
+    threads: Count = key(1, "CPU threads of the learner")
+    precision: Precision = key(
+        "mixed", "mixed uses bfloat16 where the hardware has it", ATARI, BUILT_IN, neutral="float32"
     )
-    prefetch_samples: Count = Field(default=1024, description="Samples fetched from the replay in one call")
-    publish_seconds: Positive = Field(default=1.0, description="Time between broadcasts of the weights")
+    cuda_graph: bool = key(True, "On CUDA, replay the update and the actors' pass as captured graphs")
+    decode: Literal["arrival", "sampling"] = key(
+        "arrival", "Keep all frames decoded (7 kB each), or decode those of each batch", Q_LEARNING
+    )
+    prefetch_samples: Annotated[Count, Field(le=2**20)] = key(
+        1024, "Samples fetched from the replay in one call", Q_LEARNING
+    )
+    publish_seconds: Positive = key(1.0, "Time between broadcasts of the weights", Q_LEARNING, ON_RAY)
 
 
 class RolloutConfig(Section):
-    env_steps: Count = Field(
-        default=1024, description="Trained on together; rounded up to actors.envs × actors.chunk_length"
-    )
-    epochs: Count = Field(default=4, description="Passes over a rollout; in TRPO, of the critic alone")
-    gae_lambda: Fraction = Field(
-        default=0.95, description="Advantages from TD errors (0) to whole returns (1)"
-    )
-    max_lag: Annotated[Natural, Field(le=100)] = Field(
-        default=1, description="Rollouts by which the actors' weights may trail; at 0 the sides take turns"
+    env_steps: Count = key(1024, "Trained on together; rounded up to actors.envs × actors.chunk_length")
+    epochs: Annotated[Count, Field(le=1000)] = key(4, "Passes over a rollout; in TRPO, of the critic alone")
+    gae_lambda: Fraction = key(0.95, "Advantages from TD errors (0) to whole returns (1)")
+    max_lag: Annotated[Natural, Field(le=100)] = key(
+        1, "Rollouts by which the actors' weights may trail; at 0 the sides take turns", ON_RAY, neutral=0
     )
 
 
 class PPOConfig(Section):
-    objective: Literal["clip", "kl_penalty"] = Field(
-        default="clip", description="Clip the ratio, or subtract an adaptive multiple of the KL divergence"
+    objective: Literal["clip", "kl_penalty"] = key(
+        "clip", "Clip the ratio, or subtract an adaptive multiple of the KL divergence"
     )
-    clip: Annotated[Fraction, Field(gt=0)] = Field(
-        default=0.1, description="Ratios count from 1 - clip to 1 + clip"
+    clip: Annotated[Fraction, Field(gt=0)] = key(
+        0.1, "Ratios count from 1 - clip to 1 + clip", _is("ppo.objective", "clip")
     )
-    kl_target: Positive = Field(default=0.01, description="The KL divergence that the penalty adapts to")
-    entropy_weight: Annotated[Real, Field(ge=0)] = Field(
-        default=0.01, description="Factor on the entropy bonus"
+    kl_target: Positive = key(
+        0.01, "The KL divergence that the penalty adapts to", _is("ppo.objective", "kl_penalty")
     )
-    value_weight: Positive = Field(default=0.5, description="Factor on the value's squared error")
+    entropy_weight: Annotated[Real, Field(ge=0)] = key(0.01, "Factor on the entropy bonus")
+    value_weight: Positive = key(0.5, "Factor on the value's squared error")
 
 
 class TRPOConfig(Section):
-    max_kl: Positive = Field(default=0.01, description="Limit on a step's mean KL divergence")
-    cg_iterations: Count = Field(default=10, description="Of conjugate gradients")
-    damping: Positive = Field(default=0.1, description="Added to the Fisher matrix's diagonal")
-    fisher_samples: Count = Field(default=512, description="States that the Fisher matrix is taken over")
+    max_kl: Positive = key(0.01, "Limit on a step's mean KL divergence")
+    cg_iterations: Annotated[Count, Field(le=1000)] = key(10, "Of conjugate gradients")
+    damping: Positive = key(0.1, "Added to the Fisher matrix's diagonal")
+    fisher_samples: Count = key(512, "States that the Fisher matrix is taken over")
 
 
 class EvalConfig(Section):
-    episodes: Count = Field(default=10, description="Games in each evaluation during and after training")
-    confirm_episodes: Count = Field(default=30, description="Fresh games that must confirm stop.score")
-    greedy: bool = Field(default=False, description="Take the policy's likeliest action, not a drawn one")
-    epsilon: Fraction = Field(default=0.001, description="Chance of a random action")
-    max_episode_frames: EpisodeFrames = Field(
-        default=108_000, description="Evaluation games are cut off here"
+    episodes: Episodes = key(10, "Episodes in each evaluation during and after training", incidental=True)
+    confirm_episodes: Episodes = key(
+        30,
+        "Fresh episodes that must confirm stop.score",
+        When("stop.score", lambda goal: goal is not None),
+        incidental=True,
     )
-    time_share: Fraction = Field(
-        default=0.1, description="Share of the cores' time; 0 evaluates only at the end"
-    )
-    threads: Count = Field(default=1, description="Games emulated at once")
+    greedy: bool = key(False, "Take the policy's likeliest action, not a drawn one", ON_POLICY)
+    epsilon: Fraction = key(0.001, "Chance of a random action", When("eval.greedy"))
+    max_episode_frames: EpisodeFrames = key(108_000, "Evaluation episodes are cut off here")
+    time_share: Fraction = key(0.1, "Share of the cores' time; 0 evaluates only at the end", incidental=True)
+    threads: Count = key(1, "Environments emulated at once", ATARI, neutral=1, incidental=True)
 
 
 class StopConfig(Section):
-    frames: Count | None = Field(default=200_000_000, description="Stop after this many emulator frames")
-    minutes: Positive | None = Field(default=None, description="Stop after this much time")
-    score: Real | None = Field(default=None, description="Stop once the evaluator confirms this mean score")
+    frames: Count | None = key(200_000_000, "Stop after this many emulator frames")
+    minutes: Positive | None = key(None, "Stop after this much time")
+    score: Real | None = key(None, "Stop once the evaluator confirms this mean score")
 
     def spent(self, frames: int, seconds: float) -> str | None:
         """The key whose budget is used up, if any."""
@@ -244,110 +247,103 @@ class StopConfig(Section):
 
 
 class CheckpointConfig(Section):
-    every_seconds: Positive = Field(default=60.0, description="Time between checkpoints")
-    keep: Count = Field(default=3, description="Checkpoints kept, beside the best policy")
-    replay: bool = Field(default=True, description="Save the replay and its priorities too")
+    every_seconds: Positive = key(60.0, "Time between checkpoints")
+    keep: Count = key(3, "Checkpoints kept, beside the best policy")
+    replay: bool = key(True, "Save the replay and its priorities too", Q_LEARNING)
 
 
 class RecoveryConfig(Section):
-    hang_seconds: Positive = Field(
-        default=15.0, description="A role that is stuck for this long is restarted"
-    )
-    retries: Natural = Field(default=4, description="Restarts of a role that keeps failing")
-    stall_seconds: Positive = Field(
-        default=300.0, description="The run fails after this long without progress"
-    )
+    hang_seconds: Positive = key(15.0, "A role that is stuck for this long is restarted", ON_RAY)
+    retries: Natural = key(4, "Restarts of a role or an environment that keeps failing")
+    stall_seconds: Positive = key(300.0, "The run fails after this long without progress")
 
 
 class Config(Section):
-    algorithm: Literal["dqn", "ppo", "trpo"] = Field(
-        default="dqn", description="dqn is the whole family, Ape-X and Rainbow included"
+    algorithm: Algorithm = key("dqn", "dqn is the whole family, Ape-X and Rainbow included", resume=FIXED)
+    seed: Natural = key(0, "Seeds the environments, the network and sampling")
+    runtime: Literal["ray", "serial"] = key("ray", "serial runs every role in one process")
+    dashboard: bool = key(
+        False, "Start Ray's dashboard with a local run", ON_RAY, neutral=False, incidental=True
     )
-    seed: Natural = Field(default=0, description="Seeds the games, the network and sampling")
-    runtime: Literal["ray", "serial"] = Field(
-        default="ray", description="serial runs every role in one process"
+    redis_url: RedisUrl | None = key(
+        None, "Also serve `status` and `scale` here; its password is never saved", incidental=True, repr=False
     )
-    dashboard: bool = Field(default=False, description="Start Ray's dashboard with a local run")
-    redis_url: RedisUrl | None = Field(
-        default=None,
-        repr=False,
-        description="Also serve `status` and `scale` here; its password is never saved",
+    wandb_project: Annotated[str, Field(min_length=1)] | None = key(
+        None, "Also log to this Weights & Biases project", incidental=True
     )
-    wandb_project: Annotated[str, Field(min_length=1)] | None = Field(
-        default=None, description="Also log to this Weights & Biases project"
+    log_seconds: Positive = key(5.0, "Time between lines of metrics", incidental=True)
+    objective: dict[str, JsonValue] = key(
+        {}, "Your objective's own settings", Q_LEARNING, When("learner.objective")
     )
-    log_seconds: Positive = Field(default=5.0, description="Time between lines of metrics")
-    env: EnvConfig = EnvConfig()
-    network: NetworkConfig = NetworkConfig()
-    actors: ActorsConfig = ActorsConfig()
-    replay: ReplayConfig = ReplayConfig()
-    learner: LearnerConfig = LearnerConfig()
-    rollout: RolloutConfig = RolloutConfig()
-    ppo: PPOConfig = PPOConfig()
-    trpo: TRPOConfig = TRPOConfig()
-    eval: EvalConfig = EvalConfig()
-    stop: StopConfig = StopConfig()
-    checkpoint: CheckpointConfig = CheckpointConfig()
-    recovery: RecoveryConfig = RecoveryConfig()
+    env: EnvConfig = key(EnvConfig(), "The game")
+    network: NetworkConfig = key(NetworkConfig(), "The network", resume=FIXED)
+    actors: ActorsConfig = key(ActorsConfig(), "Playing")
+    replay: ReplayConfig = key(ReplayConfig(), "The replay", Q_LEARNING)
+    learner: LearnerConfig = key(LearnerConfig(), "Learning")
+    rollout: RolloutConfig = key(RolloutConfig(), "Rollouts", ON_POLICY)
+    ppo: PPOConfig = key(PPOConfig(), "PPO", _is("algorithm", "ppo"))
+    trpo: TRPOConfig = key(TRPOConfig(), "TRPO", _is("algorithm", "trpo"))
+    eval: EvalConfig = key(EvalConfig(), "Evaluation")
+    stop: StopConfig = key(StopConfig(), "When to stop", incidental=True)
+    checkpoint: CheckpointConfig = key(CheckpointConfig(), "Checkpoints", incidental=True)
+    recovery: RecoveryConfig = key(RecoveryConfig(), "Failures", incidental=True)
 
     def with_actors(self, count: int) -> "Config":
         return self.model_copy(update={"actors": self.actors.model_copy(update={"count": count})})
 
-    def completed(self) -> "Config":
-        """With the values that an on-policy method implies for the parts that it shares with DQN."""
-        if not self.on_policy:
-            return self
-        steps = self.rollout_calls * self.actors.envs * self.actors.chunk_length
-        implied: dict[str, dict[str, object]] = {
-            "network": {
-                "dueling": False,
-                "shared_trunk": self.network.shared_trunk and self.algorithm == "ppo",
-            },
-            "replay": {"capacity": steps, "warmup": steps, "prioritized": False},
-            "learner": {"n_step": 1, "decode": "arrival"},
-            "checkpoint": {"replay": False},
-        }
-        return self.model_copy(
-            update={name: getattr(self, name).model_copy(update=each) for name, each in implied.items()}
-        )
-
     @property
-    def on_policy(self) -> bool:
-        return self.algorithm != "dqn"
+    def method(self) -> Method:
+        return METHODS[self.algorithm]
 
     @property
     def draws_actions(self) -> bool:
         """Whether an evaluation samples the policy."""
-        return self.on_policy and not self.eval.greedy
+        return self.method.on_policy and not self.eval.greedy
 
     @property
     def paced(self) -> bool:
         """Whether the actors and the learner wait for each other."""
-        return self.on_policy or self.replay.ratio is not None
+        return self.method.on_policy or self.replay.ratio is not None
 
     @property
     def rollout_calls(self) -> int:
-        """A rollout is made of this many calls, in each of which an actor sends a chunk for each game."""
+        """A rollout is made of this many calls, each with a chunk for each of an actor's environments."""
         return -(-self.rollout.env_steps // (self.actors.envs * self.actors.chunk_length))
 
     @property
-    def own_code(self) -> bool:
-        """Whether the environment or the network is not apexq's."""
-        return not self.env.atari or self.network.encoder is not None
-
-    @property
     def chunk_slots(self) -> int:
-        """Chunks that the replay, and the learner's mirror of it, can hold."""
+        """Chunks that the learner holds at once: a rollout's, or its mirror of the replay."""
+        if self.method.on_policy:
+            return self.rollout_calls * self.actors.envs
         return self.replay.capacity // self.actors.chunk_length
 
     @property
+    def lookahead(self) -> int:
+        """Steps from a state to the one that it bootstraps from, at most."""
+        return 1 if self.method.on_policy else self.learner.n_step
+
+    @property
     def flush_phases(self) -> int:
-        """An actor sends its games' chunks in this many turns, which evens out the flow to the replay.
+        """An actor sends its environments' chunks in this many turns, which evens out the flow to the replay.
 
         Many actors even it out by their number, and then larger calls cost the replay less.
         """
-        return 1 if self.on_policy else max(1, min(4, 32 // self.actors.count))
+        return 1 if self.method.on_policy else max(1, min(4, 32 // self.actors.count))
+
+    @property
+    def actors_use_target(self) -> bool:
+        return not self.method.on_policy and self.replay.prioritized and self.actors.target_pass
 
     @property
     def prefetch_batches(self) -> int:
         return max(1, self.learner.prefetch_samples // self.learner.batch_size)
+
+    @property
+    def own_code(self) -> dict[str, str]:
+        """The keys that name a module to import, with their values."""
+        names = {
+            "env.id": self.env.id,
+            "network.encoder": self.network.encoder,
+            "learner.objective": self.learner.objective,
+        }
+        return {name: value for name, value in names.items() if value and ":" in value}

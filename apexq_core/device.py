@@ -1,6 +1,8 @@
 """The few things that differ between the CPU and CUDA."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -24,6 +26,7 @@ def captured(function: Callable[[], None]) -> Callable[[], None]:
         for _ in range(3):
             function()
     torch.cuda.current_stream().wait_stream(stream)
+    gc.collect()  # a graph that is freed in mid-capture ends it (pytorch#161037)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         function()
@@ -42,3 +45,13 @@ def fence(device: str) -> Callable[[], None]:
     event = torch.cuda.Event(blocking=True)
     event.record()
     return event.synchronize
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

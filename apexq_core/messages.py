@@ -8,6 +8,7 @@ import numpy as np
 from apexq_core.chunk import Blocks
 
 Arrays = dict[str, np.ndarray]
+Figures = dict[str, float | None]  # each goes into the metrics under its name
 
 
 class Version(NamedTuple):
@@ -21,6 +22,13 @@ class Version(NamedTuple):
 class Weights:
     version: Version
     arrays: Arrays
+
+
+class Broadcast(NamedTuple):
+    """Weights for actors. A part is None if it has not changed, or if no actor uses it."""
+
+    online: Weights | None = None
+    target: Weights | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,15 @@ class Reply:
 
 
 @dataclass(frozen=True)
+class Rollout:
+    """Chunks that are trained on together, once."""
+
+    blocks: Blocks
+    rows: np.ndarray  # [K, length] of chunk.ROLLOUT_ROW
+    inserted: int  # transitions, over the run
+
+
+@dataclass(frozen=True)
 class Cut:
     """What changes in a replay between checkpoints, apart from new chunks."""
 
@@ -88,7 +105,7 @@ class Page:
 class ActorStats:
     env_steps: int = 0
     episodes: int = 0
-    scores: list[float] = field(default_factory=list)  # of the latest games, unclipped
+    scores: list[float] = field(default_factory=list)  # of the latest episodes, unclipped
     update: int | None = None  # of the weights that it plays with
 
 
@@ -104,20 +121,10 @@ class ReplayStats:
     dropped_priorities: int = 0
     evicted_early: int = 0  # transitions that went to hold replay.max_bytes
     stale: int = 0  # transitions of rollouts that came too late for rollout.max_lag
-    rollout_lag: int | None = None  # the most in the latest rollout
+    figures: Figures = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class LearnerStats:
-    """The means are over the latest work."""
-
     updates: int = 0
-    loss: float | None = None
-    mean_q: float | None = None
-    grad_norm: float | None = None
-    sample_age_updates: float | None = None  # updates since the weights that played the samples
-    # Of the latest rollout:
-    kl: float | None = None
-    clip_fraction: float | None = None
-    entropy: float | None = None
-    explained_variance: float | None = None
+    figures: Figures = field(default_factory=dict)  # of the latest work

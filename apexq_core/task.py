@@ -43,6 +43,7 @@ class Spec:
     action_names: tuple[str, ...] = ()
     first_action: int = 0  # the environment's number for action 0
     encoder: Callable[[tuple[int, ...]], Any] | None = None  # the user's own; see network.encoder
+    objective: Callable[..., Any] | None = None  # the user's own; see learner.objective
 
     @property
     def state(self) -> Observation:

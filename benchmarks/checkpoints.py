@@ -7,9 +7,10 @@ from pathlib import Path
 
 from actors.atari import AtariTask
 from apexq.runtime.keeper import Keeper
-from apexq.runtime.system import Sources, Totals
+from apexq.runtime.system import Sources
 from apexq.settings.machine import this_machine
 from apexq.settings.resolve import resolve
+from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
 from benchmarks import replay, runs
 from benchmarks.timing import Stopwatch

@@ -38,7 +38,7 @@ def actor_share(game: str, seconds: float = 5) -> float:
     """The share of a default CPU actor's processor time that goes to the emulator and the network."""
     import apexq
     from actors.actor import Actor
-    from apexq.runtime.serial import torch_threads
+    from apexq_core.device import torch_threads
     from apexq_core.messages import Version, Weights
 
     config = apexq.config(game, {"learner.device": "cpu"})

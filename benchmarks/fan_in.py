@@ -116,7 +116,7 @@ def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
 def broadcast(preset: str) -> runs.Result:
     """What one version of the online weights costs the learner, a second node, and each actor on it."""
     from actors.policy import acting_network
-    from apexq.runtime.serial import torch_threads
+    from apexq_core.device import torch_threads
     from learner.q_learning.learner import QLearner
 
     config = apexq.config("pong", {"learner.device": "cpu", "replay.capacity": 50_000}, preset=preset)

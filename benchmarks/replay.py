@@ -5,17 +5,17 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from learner.feed import Feed
 
 import apexq
 from actors.actor import Actor
 from actors.atari import AtariTask
-from apexq.runtime.serial import torch_threads
 from apexq.settings.machine import keep_freed_memory
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
+from apexq_core.device import torch_threads
 from apexq_core.messages import Priorities, Request, Version, Weights
 from benchmarks.timing import per_second
-from learner.feed import Feed
 from learner.q_learning.learner import QLearner
 from replay_server.server import ReplayServer
 

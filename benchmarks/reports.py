@@ -9,7 +9,8 @@ import numpy as np
 import apexq
 from apexq.environments.names import atari57
 from apexq.monitoring.metrics import Meter
-from apexq.runtime.system import Score, Snapshot, Totals
+from apexq.runtime.system import Snapshot
+from apexq.storage.records import Score, Totals
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from benchmarks.runs import command

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,12 +13,18 @@ from apexq_core.config import Config
 from apexq_core.device import captured, compute_dtype
 from apexq_core.errors import RunError
 from apexq_core.maths.returns import anneal
-from apexq_core.messages import Arrays, Batches, LearnerStats, Priorities, Version, Weights
-from apexq_core.networks.encoders import make_network
+from apexq_core.messages import (
+    Arrays,
+    Broadcast,
+    Figures,
+    LearnerStats,
+    Version,
+    Weights,
+)
+from apexq_core.networks.build import make_network
 from apexq_core.networks.network import Network, to_array
 from apexq_core.seeds import Stream, generator
 from apexq_core.task import Spec
-from learner.feed import Work, buffer_frames
 from learner.optimizers import Descent
 
 CENTRE_FRAMES = 2048  # sampled frames that the input's centre is taken from, at most
@@ -30,15 +37,14 @@ class Learner:
     A subclass ends its constructor with `_adopt`.
     """
 
-    def __init__(self, config: Config, spec: Spec, incarnation: int = 0) -> None:
+    def __init__(self, config: Config, spec: Spec, incarnation: int, frames: int) -> None:
+        """It holds that many frames, of which the first is the zero padding."""
         self._config, self._incarnation = config, incarnation
         device = self._device = config.learner.device
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(generator(config.seed, Stream.LEARNER).integers(2**63)))
             online = make_network(config, spec, compute_dtype(device, config.learner.precision)).to(device)
-        self._frames = torch.empty(
-            buffer_frames(config, spec), *spec.frame_shape, dtype=torch.uint8, device=device
-        )
+        self._frames = torch.empty(frames, *spec.frame_shape, dtype=torch.uint8, device=device)
         self._frames[0] = 0
         self._networks = {"online": online}
         if config.learner.average_updates:
@@ -47,45 +53,32 @@ class Learner:
         self.updates = 0
         self.beats = 0  # moves with every pass, also where an update takes many
         self._needs_centre = config.network.centre_input
-        self._stats = LearnerStats()
+        self._figures: Figures = {}
 
-    def train(self, work: Work) -> None:
-        """Apply the writes, then train on the batches. A GPU may be left with this work queued."""
-        for start, frames in work.writes:
-            self._frames[start : start + len(frames)].copy_(frames, non_blocking=True)
-        if work.batches is None or work.index is None:
-            return
-        config, index = self._config, work.index.to(self._device, non_blocking=True)
-        if self._needs_centre:
-            self._needs_centre = False
-            newest = self._frames[index[..., -1].flatten()[:CENTRE_FRAMES]]
-            for network in self._networks.values():
-                network.centre_on(newest)
-        if config.learner.lr_decay and config.stop.frames:
-            progress = work.inserted * config.env.frame_skip / config.stop.frames
-            self._descent.optimizer.lr.fill_(anneal(config.learner.lr, 0, progress))
-        self._learn(work, work.batches, index)
+    def request(self) -> Any:
+        """What to ask the server for next."""
 
-    def take_priorities(self) -> list[Priorities]:
-        return []
+    def prepare(self, reply: Any) -> Any:
+        """The work in the server's reply. Another thread may call this while the learner trains."""
+        raise NotImplementedError
+
+    def train(self, work: Any) -> None:
+        """A GPU may be left with this work queued."""
+        raise NotImplementedError
 
     def stats(self) -> LearnerStats:
-        return replace(self._stats, updates=self.updates)
+        return LearnerStats(self.updates, self._figures)
 
     @property
     def version(self) -> Version:
         return Version(self._incarnation, self.updates)
 
-    @property
-    def target_version(self) -> Version:
-        return Version(self._incarnation, 0)
-
     def online_weights(self) -> Weights:
         return self._export(self._networks["online"], self.version)
 
-    def target_weights(self) -> Weights:
-        """Empty for a method that has no target network."""
-        return Weights(self.target_version, {})
+    def broadcast(self, target: Version | None) -> Broadcast:
+        """What actors need, if they hold that version of the target network."""
+        return Broadcast(self.online_weights())
 
     def policy_weights(self) -> Weights:
         """The weights to evaluate and ship: the running average if there is one."""
@@ -107,9 +100,17 @@ class Learner:
         self.updates = state.version.update
         self._needs_centre = self._config.network.centre_input and not self._networks["online"].centred
 
-    def _learn(self, work: Work, batches: Batches, index: Tensor) -> None:
-        """`index` is the work's, on the device."""
-        raise NotImplementedError
+    def _begin(self, index: Tensor, inserted: int) -> None:
+        """Call before training on the stacks `index` [..., stack], when the run has that many transitions."""
+        config = self._config
+        if self._needs_centre:
+            self._needs_centre = False
+            newest = self._frames[index[..., -1].flatten()[:CENTRE_FRAMES]]
+            for network in self._networks.values():
+                network.centre_on(newest)
+        if config.learner.lr_decay and config.stop.frames:
+            progress = inserted * config.env.frame_skip / config.stop.frames
+            self._descent.optimizer.lr.fill_(anneal(config.learner.lr, 0, progress))
 
     def _settle(self, leave: int = 0) -> None:
         """Read back the results of all but the last `leave` pieces of work."""
@@ -131,6 +132,8 @@ class Learner:
             share = min(1.0, AVERAGE_PERIOD / min(self.updates, window))
             with torch.no_grad():
                 torch._foreach_lerp_(list(average.parameters()), list(online.parameters()), share)
+                for own, state in zip(average.buffers(), online.buffers(), strict=True):
+                    own.copy_(state)
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = self._more_state | {
@@ -160,3 +163,7 @@ class Learner:
 
     def _check_results(self, results: np.ndarray) -> None:
         self._finite({"the loss or its gradient": results})
+
+
+def make_learner(config: Config, spec: Spec, incarnation: int = 0) -> Learner:
+    return resolve_name(config.method.learner)(config, spec, incarnation)

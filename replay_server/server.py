@@ -3,26 +3,24 @@
 import secrets
 from typing import Any
 
-import numpy as np
-
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.maths.returns import anneal
-from apexq_core.messages import Batches, Cut, Page, ReplayStats, Reply, Request
+from apexq_core.messages import Batches, Cut, Page, ReplayStats, Reply, Request, Version
 from apexq_core.seeds import Stream, generator
 from replay_server.pacer import Pacer
+from replay_server.role import Server
 from replay_server.store import Store
 
 DECODED_PAGE_BYTES = 32_768 * 84 * 84  # about the most that one reply makes the learner decode
 
 
-class ReplayServer:
+class ReplayServer(Server):
     def __init__(self, config: Config, incarnation: int = 0, past: ReplayStats | None = None) -> None:
-        """`past` holds the run's totals so far."""
         self._config = config
         replay, length = config.replay, config.actors.chunk_length
         alpha = replay.alpha if replay.prioritized else 0.0
-        self._store = Store(config.chunk_slots, length, alpha, replay.max_bytes)
+        self._store = Store(config.chunk_slots, length, alpha, replay.max_bytes, config.method.row)
         past = past or ReplayStats()
         self.inserted, self._past_warmup = past.inserted, past.past_warmup
         self._dropped, self._evicted_early = past.dropped_priorities, past.evicted_early
@@ -33,12 +31,14 @@ class ReplayServer:
         slack = max(config.learner.prefetch_samples, (replay.ratio or 0) * call)
         self.pacer = Pacer(replay.ratio, replay.warmup, slack)
 
-    def insert(self, chunks: Chunks) -> None:
-        """Callers wait for `pacer.may_insert()` first."""
-        self._evicted_early += self._store.insert(chunks)
-        count = int(np.count_nonzero(chunks.rows["span"]))
-        self.inserted += count
-        self.pacer.inserted += count
+    def may_insert(self) -> bool:
+        return self.pacer.may_insert()
+
+    def insert(self, chunks: Chunks | None, actor: int = 0, version: Version | None = None) -> None:
+        if chunks is not None:
+            self._evicted_early += self._store.insert(chunks)
+            self.inserted += (count := chunks.transitions)
+            self.pacer.inserted += count
 
     def has_work(self, request: Request) -> bool:
         """Whether an exchange would return batches, or a full page of chunks."""
@@ -67,6 +67,7 @@ class ReplayServer:
             past_warmup=self._past_warmup + max(0, pacer.inserted - pacer.warmup),
             dropped_priorities=self._dropped,
             evicted_early=self._evicted_early,
+            figures={"replay_fill": store.size / self._config.replay.capacity},
         )
 
     def cut(self) -> Cut:
@@ -79,8 +80,7 @@ class ReplayServer:
     def restore(self, chunks: Chunks, random_state: dict[str, Any]) -> None:
         """Take back saved chunks, before any insert. They count as warm-up, so no training is owed."""
         self._evicted_early += self._store.insert(chunks)
-        restored = self.pacer.inserted + int(np.count_nonzero(chunks.rows["span"]))
-        self.pacer.inserted = min(restored, self.pacer.warmup)
+        self.pacer.inserted = min(self.pacer.inserted + chunks.transitions, self.pacer.warmup)
         self._rng.bit_generator.state = random_state
 
     def _page(self, request: Request) -> int:

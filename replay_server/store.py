@@ -18,11 +18,13 @@ class Store:
     Chunk number c lives in slot `c % slots`.
     """
 
-    def __init__(self, slots: int, chunk_length: int, alpha: float, max_bytes: int | None = None) -> None:
+    def __init__(
+        self, slots: int, chunk_length: int, alpha: float, max_bytes: int | None = None, row: np.dtype = ROW
+    ) -> None:
         self._slots, self._length, self._alpha = slots, chunk_length, alpha
         self._max_bytes = max_bytes or math.inf
         self._blocks = [b""] * slots
-        self._rows = np.zeros(slots * chunk_length, ROW)
+        self._rows = np.zeros(slots * chunk_length, row)
         self._tree = SumTree(len(self._rows))
         self._block_bytes = 0
         self.oldest = 0
@@ -50,7 +52,7 @@ class Store:
             self.oldest += 1
         if self.oldest > first:
             shape = (self.oldest - first, self._length)
-            self._write(first, np.zeros(shape, ROW), np.zeros(shape))
+            self._write(first, np.zeros(shape, self._rows.dtype), np.zeros(shape))
         return size - self.size
 
     def blocks(self, first: int, end: int) -> Blocks:

@@ -10,15 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from learner.feed import Feed, buffer_frames
 
 from actors.recorder import Recorder
 from apexq.runtime.keeper import Keeper
-from apexq.runtime.system import Sources, Totals
+from apexq.runtime.system import Sources
+from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
 from apexq_core.chunk import ROW, Blocks, Chunks, Codec, Layout
 from apexq_core.messages import Priorities, Version, Weights
 from apexq_core.task import Spec
-from learner.feed import Feed, buffer_frames
 from replay_server import store
 from replay_server.server import ReplayServer
 from tests.toys import tiny

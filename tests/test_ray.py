@@ -13,7 +13,7 @@ from ray._private.internal_api import get_memory_info_reply, get_state_from_addr
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.on_ray import supervisor
 from apexq.runtime.on_ray.hosts import LearnerHost
-from apexq.runtime.system import Totals
+from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
 from tests.test_training import CORRIDOR, q_error, run
 from tests.toys import CorridorTask, ScriptedTask, tiny

@@ -15,11 +15,11 @@ import apexq
 from actors.atari import AtariTask
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.serial import SerialSystem
-from apexq.runtime.system import Totals
 from apexq.settings import values as settings
 from apexq.settings.machine import Machine
 from apexq.settings.resolve import resolve
 from apexq.storage import tensor_files
+from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
 from apexq.training import resuming
 from learner.q_learning.learner import QLearner

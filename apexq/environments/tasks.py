@@ -118,7 +118,7 @@ def _try_network(config: Config, spec: Spec) -> None:
     import torch
 
     from apexq_core.networks.actor_critic import ActorCritic
-    from apexq_core.networks.encoders import make_network
+    from apexq_core.networks.build import make_network
 
     with torch.random.fork_rng(devices=[]):
         network = make_network(config, spec)
@@ -154,3 +154,11 @@ def _blaming(what: str) -> Iterator[None]:
         own = [place for place in places if str(Path.cwd()) in place and "site-packages" not in place]
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         raise InputError(f"{what}: {cause}{own[-1] if own else ''}") from error
+
+
+def objective_settings(config: Config) -> dict[str, Any]:
+    return {}
+
+
+def idle_keys(config: Config) -> set[str]:
+    return set()

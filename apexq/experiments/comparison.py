@@ -42,9 +42,7 @@ class Run:
     @classmethod
     def read(cls, path: Path, name: str) -> "Run":
         folder = RunFolder(path)
-        values = dict.fromkeys(settings.FIELDS, IDLE) | settings.in_force(
-            settings.validate(folder.settings())
-        )
+        values = dict.fromkeys(settings.KEYS, IDLE) | settings.in_force(settings.validate(folder.settings()))
         sized = {key for key, value in folder.auto().items() if values.get(key) == value} - {
             "replay.capacity"
         }
@@ -97,7 +95,7 @@ def find_runs(places: Sequence[str | os.PathLike[str]]) -> list[Run]:
 
 
 def differing_keys(runs: Sequence[Run]) -> list[str]:
-    keys = [key for key in settings.FIELDS if not key.startswith(INCIDENTAL)]
+    keys = [key for key in settings.KEYS if not key.startswith(INCIDENTAL)]
     return [
         key for key in keys if len({json.dumps(run.settings[key]) for run in runs} - {json.dumps(IDLE)}) > 1
     ]

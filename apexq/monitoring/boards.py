@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Protocol
 
 from apexq.monitoring.terminal import bottleneck, fields
 from apexq.settings import values as settings
-from apexq.storage.run_folder import Line, RunFolder, read_object
-from apexq_core.config import Config, without_password
+from apexq.storage.records import Line
+from apexq.storage.run_folder import RunFolder, read_object
+from apexq_core.config import Config
 from apexq_core.errors import InputError
+from apexq_core.keys import without_password
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -10,8 +10,8 @@ from typing import Any
 from apexq.monitoring import boards
 from apexq.runtime.on_ray.session import joined
 from apexq.settings.machine import this_machine
-from apexq_core.config import without_password
 from apexq_core.errors import InputError
+from apexq_core.keys import without_password
 
 PACKAGES = ("apexq", "ray", "torch", "ale-py")
 PROBE_SECONDS = 60

@@ -1,18 +1,61 @@
-"""Turns snapshots into lines of metrics. docs/metrics.md explains each."""
+"""The table of metrics, and lines of them from snapshots.
 
+A figure that a role returns reaches every sink under its name, whether or not the table describes it.
+"""
+
+import math
 from collections import deque
 from statistics import fmean
 
-from apexq.runtime.system import Snapshot, Totals
-from apexq.storage.run_folder import Line
+from apexq.runtime.system import Snapshot
+from apexq.storage.records import Line, Totals
 from apexq_core.config import Config
 
 WINDOW_SECONDS = 10  # rates are taken over about this long
 
+COMMON = {
+    "seconds": "Time that the run has taken, start-up included",
+    "frames": "Emulator frames played: four for each env step of Atari, and one elsewhere",
+    "env_steps": "Steps that the actors have played",
+    "updates": "Gradient steps; in PPO and TRPO, minibatches",
+    "samples": "Transitions trained on",
+    "episodes": "Episodes that the actors have finished",
+    "actors": "Actors that are playing",
+    "actors_wanted": "Actors asked for",
+    "restarts": "Roles restarted after a failure",
+    "replay_size": "Transitions in the replay; in PPO and TRPO, those that wait for the learner",
+    "replay_bytes": "Their frames, rows and priorities",
+    "dropped_priorities": "Priorities that came back after their transition was evicted",
+    "evicted_early": "Transitions evicted to hold replay.max_bytes",
+    "replay_ratio": "Samples for each transition stored outside a warm-up",
+    "frames_per_second": "Frames played a second",
+    "updates_per_second": "Updates a second",
+    "actor_wait": "Share of the time that actors wait. The side that does not wait is the bottleneck",
+    "learner_wait": "Share of the time that the learner waits",
+    "loss": "The weighted loss, over the latest batches",
+    "mean_q": "The value of the actions taken in those; in PPO and TRPO, of the states",
+    "grad_norm": "The gradient's norm before clipping",
+    "sample_age_updates": "Mean updates since the weights that played the sampled transitions",
+    "policy_lag_updates": "Mean updates by which the actors' weights trail the learner's",
+    "train_score": "Mean of the actors' latest episodes. It lags: they explore, and began long ago",
+    "eval_score": "Mean of the latest evaluation; the headline score",
+}
+OF_REPLAYS = {"replay_fill": "Share of the replay's capacity in use"}
+OF_ROLLOUTS = {
+    "rollout_lag": "Rollouts by which the latest one's oldest weights trailed; at most rollout.max_lag",
+    "stale_env_steps": "Steps that were dropped for being older than that",
+    "kl": "The policy's mean KL divergence from where it stood before the latest rollout, in nats",
+    "clip_fraction": "Share of the ratios that are further than ppo.clip from 1; than 0.1 without a clip",
+    "entropy": "The policy's entropy, in nats",
+    "explained_variance": "1 - Var(return - value) / Var(return), before the rollout is trained on",
+}
+METRICS = COMMON | OF_REPLAYS | OF_ROLLOUTS
+
 
 class Meter:
     def __init__(self, config: Config) -> None:
-        self._frame_skip, self._on_policy = config.env.frame_skip, config.on_policy
+        self._frame_skip = config.env.frame_skip
+        self._blank = dict.fromkeys(COMMON | (OF_ROLLOUTS if config.method.on_policy else OF_REPLAYS))
         self._window: deque[tuple[float, Snapshot]] = deque()
 
     def line(self, totals: Totals, now: Snapshot) -> Line:
@@ -26,41 +69,27 @@ class Meter:
         def rate(change: float) -> float:
             return round(change / (seconds - since), 3) if seconds > since else 0.0
 
-        samples, past_warmup = totals.samples, totals.past_warmup
         scores = [score for actor in now.actors for score in actor.scores]
         lags = [max(0, learner.updates - actor.update) for actor in now.actors if actor.update is not None]
-        of_rollouts = {
-            "rollout_lag": replay.rollout_lag,
-            "stale_env_steps": replay.stale,
-            "kl": learner.kl,
-            "clip_fraction": learner.clip_fraction,
-            "entropy": learner.entropy,
-            "explained_variance": learner.explained_variance,
-        }
+        figures = replay.figures | learner.figures
         return {
+            **self._blank,
+            **{
+                name: value if value is None or math.isfinite(value) else None
+                for name, value in figures.items()
+            },
+            **{name: value for name, value in totals._asdict().items() if name in COMMON},
             "seconds": round(seconds, 2),
             "frames": now.env_steps * self._frame_skip,
-            "env_steps": now.env_steps,
-            "updates": learner.updates,
-            "samples": samples,
-            "episodes": now.episodes,
             "actors": len(now.actors),
             "actors_wanted": now.actors_wanted,
-            "restarts": now.restarts,
             "replay_size": replay.size,
             "replay_bytes": replay.nbytes,
-            "dropped_priorities": replay.dropped_priorities,
-            "evicted_early": replay.evicted_early,
-            "replay_ratio": round(samples / past_warmup, 3) if past_warmup > 0 else None,
+            "replay_ratio": round(totals.samples / totals.past_warmup, 3) if totals.past_warmup > 0 else None,
             "frames_per_second": rate((now.env_steps - then.env_steps) * self._frame_skip),
             "updates_per_second": rate(learner.updates - then.learner.updates),
             "actor_wait": min(1.0, rate(now.actor_wait_seconds - then.actor_wait_seconds)),
             "learner_wait": min(1.0, rate(now.learner_wait_seconds - then.learner_wait_seconds)),
-            "loss": learner.loss,
-            "mean_q": learner.mean_q,
-            "grad_norm": learner.grad_norm,
-            "sample_age_updates": learner.sample_age_updates,
             "policy_lag_updates": fmean(lags) if lags else None,
             "train_score": fmean(scores) if scores else None,
-            **(of_rollouts if self._on_policy else {}),
         }

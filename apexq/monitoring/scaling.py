@@ -4,11 +4,11 @@ import math
 import time
 
 from apexq.monitoring.boards import Board
-from apexq.storage.run_folder import Line
+from apexq.storage.records import Line
+from apexq_core.config import MAX_ACTORS
 from apexq_core.errors import InputError, RunError
 
 ANSWER_SECONDS = 30
-MAX_ACTORS = 10_000  # each costs the driver a Ray actor, placed or not
 
 
 def refusal(count: object, limit: int | None) -> str | None:

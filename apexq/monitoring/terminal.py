@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from apexq.storage.run_folder import Line
+from apexq.storage.records import Line
 from apexq_core.config import Config
 
 NOTABLE_WAIT = 0.05  # share of the time
@@ -54,7 +54,7 @@ def fields(line: Line, config: Config) -> dict[str, str]:
     left, bound = _seconds_left(line, config), "" if config.stop.score is None else "at most "
     actors, wanted = line["actors"], line.get("actors_wanted") or line["actors"]
     fill = line["replay_size"] / config.replay.capacity
-    if config.on_policy:
+    if config.method.on_policy:
         method = {
             "policy": f"KL {_number(line['kl'], 4)}, entropy {_number(line['entropy'], 2)}",
             "lag": _number(line["rollout_lag"], 0),

@@ -10,7 +10,7 @@ from apexq.environments.tasks import make_task
 from apexq.settings import sizing
 from apexq.settings import values as settings
 from apexq.settings.machine import this_machine
-from apexq.settings.scopes import refuse_idle
+from apexq.settings.resolve import refuse_idle
 from apexq.storage.checkpoints import Choice
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
@@ -56,7 +56,7 @@ class Agent:
         folder, machine = RunFolder(Path(run).expanduser()), this_machine()
         saved = folder.settings()
         config = settings.validate(saved)
-        device = "cpu" if config.own_code else machine.device
+        device = "cpu" if config.own_code or not config.env.atari else machine.device
         defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
         config = settings.validate(saved | defaults | changes)
         refuse_idle([changes], config)
@@ -64,7 +64,7 @@ class Agent:
         choice, weights = folder.checkpoints.policy(choice)
         task = make_task(config)
 
-        from apexq_core.networks.encoders import make_network
+        from apexq_core.networks.build import make_network
 
         if not make_network(config, task.spec).fits(weights.arrays):
             raise InputError(
@@ -81,7 +81,7 @@ class Agent:
             "sticky_actions": env.sticky_actions,
             "max_noops": env.max_noops,
             "frame_skip": env.frame_skip,
-            **({"greedy": played.greedy} if self.config.on_policy else {}),
+            **({"greedy": played.greedy} if self.config.method.on_policy else {}),
             "epsilon": 0 if self.config.draws_actions else played.epsilon,
             "max_episode_frames": played.max_episode_frames,
             "seed": self.config.seed,

@@ -9,8 +9,8 @@ from actors.actor import as_learned
 from actors.evaluator import Evaluator, Step
 from apexq.environments.names import human_normalized
 from apexq.playing.agent import Agent
-from apexq.runtime.serial import torch_threads
 from apexq_core.config import Config
+from apexq_core.device import torch_threads
 from apexq_core.maths.statistics import mean_interval
 from apexq_core.seeds import Stream
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from apexq.playing.agent import Agent
 from apexq_core.errors import InputError
-from apexq_core.networks.encoders import make_network
+from apexq_core.networks.build import make_network
 
 
 class _ActionValues(nn.Module):
@@ -23,11 +23,11 @@ class _ActionValues(nn.Module):
         spec = agent.task.spec
         self.network = make_network(agent.config, spec).freeze()
         self.network.load_arrays(agent.weights.arrays)
-        self._trunk = self.network.trunk()
+        self._prepared = self.network.prepared()
         self.shape, self.dtype = spec.state.shape, spec.state.dtype
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.network.q_values(self.network.observed(observations), self._trunk)
+        return self.network.preferences(self.network.observed(observations), self._prepared)
 
 
 class GreedyPolicy:
@@ -71,7 +71,7 @@ def export_onnx(agent: Agent, path: Path) -> None:
                 model,
                 (example,),
                 input_names=["observations"],
-                output_names=["log_probs" if agent.config.on_policy else "q_values"],
+                output_names=[agent.config.method.output],
                 dynamic_shapes=[{0: "batch"}],
                 opset_version=18,
                 verbose=False,

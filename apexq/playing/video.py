@@ -41,7 +41,7 @@ def _film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
     game = agent.task.film(config.eval.max_episode_frames)
     rate = game.steps_per_second
     limit = rate * (seconds or (GIF_SECONDS if gif else math.inf))
-    panel, count, score = _Panel(spec.action_names, config.on_policy), 0, 0.0
+    panel, count, score = _Panel(spec.action_names, config.method.output == "log_probs"), 0, 0.0
     game.reset(np.zeros(1, np.int32))
     height, width, _ = game.picture().shape
     screen = (2 * round(HEIGHT * width / height / 2), HEIGHT)

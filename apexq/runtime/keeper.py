@@ -5,23 +5,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from apexq.runtime.system import RoleDown, Sources, Totals
+from apexq.runtime.system import RoleDown, Sources
 from apexq.settings import values as settings
+from apexq.settings.scopes import KEYS
 from apexq.storage.checkpoints import Checkpoint, SavedReplay, Segment
+from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
 from apexq.storage.tensor_files import Damaged
 from apexq_core.chunk import Blocks, Chunks
 from apexq_core.config import Config
+from apexq_core.keys import Resume
 from apexq_core.messages import Weights
-
-# A saved replay is of no use once one of these has changed.
-CHUNK_KEYS = (
-    "actors.chunk_length",
-    "learner.n_step",
-    "learner.gamma",
-    "env.life_loss_terminal",
-    "env.clip_rewards",
-)
 
 Restore = Callable[[Chunks, dict[str, Any]], object]  # see ReplayServer.restore
 
@@ -34,7 +28,8 @@ class Keeper:
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
         self._config, self._settings = config.checkpoint, settings.of(config)
-        self._on_policy = config.on_policy
+        self._on_policy, self._row = config.method.on_policy, config.method.row
+        self._with_replay = config.checkpoint.replay and not self._on_policy
         self._folder, self._checkpoints = folder, folder.checkpoints
         self._thread = ThreadPoolExecutor(1, "keeper")
         self._saved: SavedReplay | None = None  # in the newest checkpoint
@@ -58,8 +53,8 @@ class Keeper:
         try:
             state = sources.state()
             counted = totals(state.version.update)
-            replay, segments = (self._saved if self._config.replay else None), self._segments
-            if self._config.replay:
+            replay, segments = (self._saved if self._with_replay else None), self._segments
+            if self._with_replay:
                 with suppress(RoleDown):  # then the last replay that was saved stands
                     replay = self._save_replay(sources)
                     segments = list(replay.segments)
@@ -84,7 +79,9 @@ class Keeper:
         if self._on_policy or (checkpoint := self._checkpoints.latest(set_aside=True)) is None:
             return
         before = settings.of(settings.validate(checkpoint.settings or self._settings))
-        changed = [key for key in CHUNK_KEYS if before[key] != self._settings[key]]
+        changed = [
+            key for key in KEYS if KEYS[key].resume is Resume.REFILL and before[key] != self._settings[key]
+        ]
         if checkpoint.replay is None or changed:
             cause = f"was made with another {changed[0]}" if changed else "is not in the checkpoint"
             self._folder.notice(f"the replay {cause}; the restored policy refills it before the next update")
@@ -93,7 +90,7 @@ class Keeper:
         damaged: list[Damaged] = []
         for segment in checkpoint.replay.segments:
             try:
-                page = self._checkpoints.segment(segment)
+                page = self._checkpoints.segment(segment, self._row)
             except Damaged as error:
                 damaged.append(error)
                 continue

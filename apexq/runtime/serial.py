@@ -2,38 +2,24 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import torch
 
 from actors.actor import Actor
 from actors.evaluator import Evaluator
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.system import Played, Snapshot, Sources
+from apexq.runtime.weights import NOTHING, Publisher, WeightsSource, held_after
 from apexq_core.config import Config
 from apexq_core.errors import RunError
 from apexq_core.messages import Weights
 from apexq_core.task import Task
-from learner.feed import Feed
-from learner.methods import make_learner
-from replay_server.rollouts import RolloutQueue
-from replay_server.server import ReplayServer
+from learner.learner import make_learner
+from replay_server.role import make_server
 
 EVAL_TURN_SECONDS = 0.05
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class SerialSystem:
@@ -44,13 +30,10 @@ class SerialSystem:
     ) -> None:
         self._start = start = start or Snapshot()
         self.actors = [Actor(config, task, index, start.incarnation) for index in range(config.actors.count)]
-        self.replay = (
-            RolloutQueue(config, start.replay)
-            if config.on_policy
-            else ReplayServer(config, start.incarnation, start.replay)
-        )
-        self.feed = Feed(config, task.spec)
+        self.replay = make_server(config, start.incarnation, start.replay)
         self.learner = make_learner(config, task.spec, start.incarnation)
+        self._publisher, self._source = Publisher(config, self.learner), WeightsSource()
+        self._held = [NOTHING] * len(self.actors)
         self._evaluator = Evaluator(config, task, incarnation=start.incarnation)
         if keeper is not None:
             keeper.restore_replay(partial(self._ask_replay, "restore")).result()
@@ -81,9 +64,6 @@ class SerialSystem:
 
     def scale(self, count: int) -> None:
         raise RunError("runtime=serial has no actor processes to scale")
-
-    def export(self, run: str, line: dict[str, Any]) -> None:
-        pass
 
     def halt(self) -> Snapshot:
         self._halted = True
@@ -126,26 +106,21 @@ class SerialSystem:
 
     def _play(self) -> None:
         """The next actor plays until it has chunks to send."""
-        replay = self.replay
-        if isinstance(replay, ReplayServer) and not replay.pacer.may_insert():
+        if not self.replay.may_insert():
             return
-        actor = self.actors[self._turn % len(self.actors)]
-        self._turn += 1
-        if actor.version != self.learner.version:
-            target = None if actor.target is None else self.learner.target_weights()
-            actor.load(self.learner.online_weights(), target)
+        index = self._turn % len(self.actors)
+        actor, self._turn = self.actors[index], self._turn + 1
+        self._source.publish(self._publisher.news())
+        self.replay.announce(self.learner.version)
+        actor.load(*(news := self._source.newer(self._held[index])))
+        self._held[index] = held_after(self._held[index], news)
         actor.anneal(self.replay.inserted)
         while (chunks := actor.step()) is None:
             pass
-        if isinstance(replay, ReplayServer):
-            replay.insert(chunks)
-        else:  # the learner takes each rollout as soon as it is whole, so there is no lag
-            replay.announce(self.learner.version)
-            replay.deliver(0, chunks, actor.version)
+        self.replay.insert(chunks, index, actor.version)
 
     def _train(self) -> None:
-        request = self.feed.request(self.learner.updates, self.learner.take_priorities())
-        self.learner.train(self.feed.prepare(self.replay.exchange(request)))
+        self.learner.train(self.learner.prepare(self.replay.exchange(self.learner.request())))
 
     def _evaluate(self) -> None:
         start, scores = time.monotonic(), None

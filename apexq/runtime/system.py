@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
+from apexq.storage.records import Totals
 from apexq_core.messages import ActorStats, Cut, LearnerStats, Page, ReplayStats, Weights
+
+_REPLAY_TOTALS = ("inserted", "past_warmup", "dropped_priorities", "evicted_early", "stale")
 
 
 class RoleDown(Exception):
@@ -34,70 +37,31 @@ class Snapshot:
     def episodes(self) -> int:
         return sum(actor.episodes for actor in (self.retired, *self.actors))
 
-
-class Totals(NamedTuple):
-    """The counters that a checkpoint carries into a resumed run."""
-
-    seconds: float = 0.0
-    env_steps: int = 0
-    episodes: int = 0
-    updates: int = 0
-    samples: int = 0
-    inserted: int = 0
-    past_warmup: int = 0
-    dropped_priorities: int = 0
-    evicted_early: int = 0
-    restarts: int = 0
-    incarnation: int = -1
-    stale: int = 0
-
-    def snapshot(self) -> Snapshot:
-        """Where a system starts from."""
-        return Snapshot(
-            retired=ActorStats(self.env_steps, self.episodes),
-            replay=ReplayStats(
-                inserted=self.inserted,
-                past_warmup=self.past_warmup,
-                dropped_priorities=self.dropped_priorities,
-                evicted_early=self.evicted_early,
-                stale=self.stale,
-            ),
-            learner=LearnerStats(self.updates),
-            restarts=self.restarts,
-            incarnation=self.incarnation + 1,
+    @classmethod
+    def starting(cls, past: Totals) -> Self:
+        return cls(
+            retired=ActorStats(past.env_steps, past.episodes),
+            replay=ReplayStats(**{name: getattr(past, name) for name in _REPLAY_TOTALS}),
+            learner=LearnerStats(past.updates),
+            restarts=past.restarts,
+            incarnation=past.incarnation + 1,
             down=("replay", "learner"),
         )
 
-    def after(self, seconds: float, now: Snapshot, batch_size: int) -> "Totals":
-        """The totals of a system that started from these. A resume may have changed the batch size."""
-        replay = now.replay
+    def totals(self, past: Totals, seconds: float, updates: int, batch_size: int) -> Totals:
+        """Of a system that started from `past`. A resume may have changed the batch size."""
         return Totals(
             seconds,
-            now.env_steps,
-            now.episodes,
-            now.learner.updates,
-            self.samples + (now.learner.updates - self.updates) * batch_size,
-            replay.inserted,
-            replay.past_warmup,
-            replay.dropped_priorities,
-            replay.evicted_early,
-            now.restarts,
-            now.incarnation,
-            replay.stale,
+            updates=updates,
+            samples=past.samples + (updates - past.updates) * batch_size,
+            **{name: getattr(self, name) for name in ("env_steps", "episodes", "restarts", "incarnation")},
+            **{name: getattr(self.replay, name) for name in _REPLAY_TOTALS},
         )
 
 
 class Played(NamedTuple):
     scores: list[float]
     cpu_seconds: float
-
-
-class Score(NamedTuple):
-    mean: float
-    scores: list[float]
-    updates: int  # this, frames and seconds: when the weights were taken
-    frames: int
-    seconds: float
 
 
 class Sources(NamedTuple):
@@ -116,9 +80,6 @@ class System(Protocol):
 
     def scale(self, count: int) -> None:
         """Change the number of actors. Those that fit nowhere join when there is room."""
-
-    def export(self, run: str, line: dict[str, Any]) -> None:
-        """Offer a line of metrics to whatever monitors the system."""
 
     def halt(self) -> Snapshot:
         """End playing and training. Evaluation goes on, and the weights can still be read."""

@@ -1,15 +1,17 @@
 """From a preset and the user's settings to a config that this machine can run."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from apexq.environments.names import did_you_mean
+from apexq.environments.tasks import idle_keys, objective_settings
 from apexq.settings import sizing
 from apexq.settings.machine import Machine
-from apexq.settings.scopes import excluded_by, refuse_idle
+from apexq.settings.scopes import declared, excluded_by, idle_text
 from apexq.settings.values import Settings, from_file, validate
-from apexq_core.config import OWN_ENVIRONMENT, Config
+from apexq_core.config import ATARI, Config
 from apexq_core.errors import InputError
 
 _FOLDER = Path(__file__).with_name("presets")
@@ -22,25 +24,30 @@ class Resolved(NamedTuple):
     auto: Settings  # the values that were fitted to the machine
 
 
-def resolve(preset: str, layers: Sequence[Settings], machine: Machine) -> Resolved:
+class FileLayer(Settings):
+    """Settings from a file, which may be one that an earlier version has written."""
+
+
+def resolve(preset: str, layers: Sequence[Settings], machine: Machine, check: bool = True) -> Resolved:
     """Later layers win over earlier ones, and all of them over the preset."""
     chosen = {key: value for layer in layers for key, value in layer.items()}
     device = chosen.get("learner.device", "auto")
-    on_gpu = (machine.device if device == "auto" else device) == "cuda"
-    own = OWN_ENVIRONMENT.search(chosen.get("env.id", ""))
-    variant = "gym" if own else "cuda" if on_gpu else "cpu"
-    base = preset_settings(preset, variant)
+    variant = (
+        (machine.device if device == "auto" else device) if ATARI.holds(chosen.get("env.id", "")) else "gym"
+    )
+    base = preset_settings(preset, str(variant))
     algorithm = validate({"algorithm": chosen.get("algorithm", base.get("algorithm", "dqn"))}).algorithm
     if algorithm != base.get("algorithm", "dqn"):
         if preset != DEFAULT_PRESET:
             raise InputError(
                 f"the preset {preset} is not for algorithm={algorithm}; use --preset {algorithm}"
             )
-        base = preset_settings(algorithm, variant)
-    if chosen.get("network.encoder"):  # a user's layers take plain input, and may not suit a captured graph
-        base |= {"network.input_scale": 1, "network.still_scale": 1, "learner.cuda_graph": False}
-        base |= {"actors.device": "cpu"}
-    return sized(base, layers, machine)
+        base = preset_settings(algorithm, str(variant))
+    if chosen.get("network.encoder") or chosen.get(
+        "learner.objective"
+    ):  # a user's code may not suit a GPU's graph
+        base |= {"learner.cuda_graph": False, "actors.device": "cpu"}
+    return sized(base, layers, machine, check)
 
 
 def preset_settings(preset: str, variant: str) -> Settings:
@@ -50,23 +57,50 @@ def preset_settings(preset: str, variant: str) -> Settings:
         raise InputError(f"unknown preset {preset!r}{hint}")
     # The capacity changes what is learned, so only a preset that says so fits it to the machine.
     settings: Settings = {key: "auto" for key in sizing.RULES if key != "replay.capacity"}
-    settings |= from_file(_FOLDER / f"{preset}.yaml")
-    for overlay in (_FOLDER / f"all.{variant}.yaml", _FOLDER / f"{preset}.{variant}.yaml"):
-        settings |= from_file(overlay) if overlay.exists() else {}
+    for name in (preset, f"all.{variant}", f"{preset}.{variant}"):
+        settings |= _shipped().get(name, {})
     return settings
 
 
-def sized(base: Settings, layers: Sequence[Settings], machine: Machine) -> Resolved:
-    """Fill in what is `auto`, and refuse what cannot run. Only the user's `layers` must all apply."""
+def sized(base: Settings, layers: Sequence[Settings], machine: Machine, check: bool = True) -> Resolved:
+    """Fill in what is `auto`, and refuse what cannot run: with `check`, on this machine."""
     settings = base | {key: value for layer in layers for key, value in layer.items()}
-    switches = validate({key: value for key, value in settings.items() if key not in sizing.RULES})
+    known = {key: value for key, value in settings.items() if not (key in sizing.RULES and value == "auto")}
+    switches = validate(known)
     refuse_idle(layers, switches)
-    settings = {key: value for key, value in settings.items() if not excluded_by(key, switches)}
-    automatic = [key for key in sizing.RULES if settings.get(key) == "auto"]
-    known = {key: value for key, value in settings.items() if key not in automatic}
-    for key in automatic:
-        known[key] = sizing.RULES[key](validate(known), machine)
-    config = validate(known)
+    known = {key: value for key, value in known.items() if not key.startswith("objective.")}
+    known |= objective_settings(switches)
+    auto: Settings = {}
+    for key, rule in sizing.RULES.items():
+        if settings.get(key) == "auto" and not excluded_by(key, switches):
+            auto[key] = rule(validate(known | auto), machine)
+    config = validate(known | auto)
     sizing.check_consistent(config)
-    sizing.check_fits(config, machine)
-    return Resolved(config, {key: known[key] for key in automatic})
+    if check:
+        sizing.check_fits(config, machine)
+    return Resolved(config, auto)
+
+
+def refuse_idle(layers: Sequence[Settings], config: Config) -> None:
+    for place, layer in enumerate(layers):
+        for key, value in layer.items():
+            switch = excluded_by(key, config) or ("env.id" if key in idle_keys(config) else None)
+            # A later layer wins, so its switch overrides the keys of earlier ones that it makes idle.
+            harmless = switch != "algorithm" and (
+                value == declared(key).neutral
+                or any(switch in later for later in layers[place + 1 :] if switch != "env.id")
+                or (isinstance(layer, FileLayer) and _is_untouched(key, value))
+            )
+            if switch and not harmless:
+                raise InputError(idle_text(key, switch, config))
+
+
+def _is_untouched(key: str, value: object) -> bool:
+    """Whether a saved config would hold this without anybody having chosen it."""
+    usual = [declared(key).default, *(preset[key] for preset in _shipped().values() if key in preset)]
+    return key in sizing.RULES or value in usual or (isinstance(value, list) and tuple(value) in usual)
+
+
+@cache
+def _shipped() -> dict[str, Settings]:
+    return {path.stem: from_file(path) for path in _FOLDER.glob("*.yaml")}

@@ -2,30 +2,27 @@
 
 import math
 from collections.abc import Callable
-from operator import attrgetter
 
 from apexq.environments.tasks import frame_size
 from apexq.settings.machine import Machine
+from apexq.settings.scopes import excluded_by
 from apexq_core.chunk import Layout
 from apexq_core.config import Config
 from apexq_core.errors import InputError
+from apexq_core.networks.plans import PLANS
+from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK
 
 COMPRESSED_SHARE = 300 / 84**2  # of a frame's bytes, for a game that compresses badly
 ROW_BYTES = 60  # a transition's row and priority, and their copies while a checkpoint is taken
 PROCESS_BYTES = 450e6  # Python with torch and numba
-RAY_BYTES = 700e6
+RAY_BYTES = 800e6
+ACTIVATION_BYTES = 24  # for each sample, with its gradient and its copies in the other passes
+WEIGHT_BYTES = 32  # with its gradient, the optimizer's state and the other networks
 GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
 MIRROR_SHARE = 0.4  # of the learner's memory, at most, goes to decoded frames
 SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
 MAX_ROLLOUT_GAMES = 64  # in one actor; past this it makes several calls for a rollout
-ATARI_ONLY: dict[str, float] = {
-    "env.sticky_actions": 0,
-    "env.max_noops": 0,
-    "env.life_loss_terminal": False,
-    "network.input_scale": 1,
-    "network.still_scale": 1,
-}
 
 
 def _is_small(config: Config) -> bool:
@@ -61,7 +58,7 @@ def _even_share(total: int, most: int) -> int:
 
 def _actor_count(config: Config, machine: Machine) -> int:
     count = _actors_that_fit(config, machine)
-    if config.on_policy:  # the machine does not change the rollout: its games are shared out
+    if config.method.on_policy:  # the machine does not change the rollout: its games are shared out
         return 1 if config.actors.device == "cuda" else _even_share(_rollout_chunks(config), count)
     return count
 
@@ -100,7 +97,7 @@ def _unsent_steps(config: Config) -> float:
 
 def _actor_envs(config: Config, machine: Machine) -> int:
     actors = config.actors
-    if config.on_policy:
+    if config.method.on_policy:
         return _even_share(
             _rollout_chunks(config), min(MAX_ROLLOUT_GAMES, _rollout_chunks(config) // actors.count)
         )
@@ -109,7 +106,7 @@ def _actor_envs(config: Config, machine: Machine) -> int:
 
 
 def _chunk_length(config: Config, machine: Machine) -> int:
-    if config.on_policy:  # as the rules above took it to be
+    if config.method.on_policy:  # as the rules above took it to be
         return config.actors.chunk_length
     return max(1, min(64, int(_unsent_steps(config) / config.actors.envs) - config.learner.n_step))
 
@@ -158,10 +155,11 @@ RULES: dict[str, Callable[[Config, Machine], object]] = {
 
 def check_consistent(config: Config) -> None:
     replay, actors = config.replay, config.actors
-    if config.on_policy and not 2 <= config.learner.batch_size <= replay.capacity:
+    held = config.chunk_slots * actors.chunk_length
+    if config.method.on_policy and not 2 <= config.learner.batch_size <= held:
         raise InputError(
             f"learner.batch_size={config.learner.batch_size} should be from 2 to the rollout's "
-            f"{replay.capacity} env steps (rollout.env_steps)"
+            f"{held} env steps (rollout.env_steps)"
         )
     if config.learner.lr_decay and config.stop.frames is None:
         raise InputError("learner.lr_decay=true needs stop.frames, where the rate reaches 0")
@@ -170,25 +168,14 @@ def check_consistent(config: Config) -> None:
         "learner.batch_size": config.learner.batch_size,
         "actors.chunk_length": actors.chunk_length,
     }.items():
-        if value > replay.capacity:
+        if value > replay.capacity and not config.method.on_policy:
             raise InputError(f"{key}={value} is more than replay.capacity={replay.capacity}")
-    if actors.exploration == "anneal" and actors.epsilon_final > actors.epsilon:
+    if not excluded_by("actors.epsilon_final", config) and actors.epsilon_final > actors.epsilon:
         raise InputError(
             f"actors.epsilon_final={actors.epsilon_final} is above actors.epsilon={actors.epsilon}"
         )
-    neutral: dict[str, float] = (
-        {"network.input_scale": 1, "network.still_scale": 1} if config.network.encoder else {}
-    )
-    if not config.env.atari:
-        neutral = ATARI_ONLY
-    for key, plain in neutral.items():
-        if attrgetter(key)(config) != plain:
-            whose = "the built-in network" if config.env.atari else "Atari games"
-            raise InputError(f"{key} applies to {whose} only; leave it at {str(plain).lower()}")
     if config.stop.score is not None and not config.eval.time_share:
         raise InputError("stop.score needs evaluations during training, but eval.time_share=0")
-    if config.dashboard and config.runtime == "serial":
-        raise InputError("dashboard=true needs runtime=ray")
 
 
 def check_fits(config: Config, machine: Machine) -> None:
@@ -221,12 +208,12 @@ def check_fits(config: Config, machine: Machine) -> None:
 def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], dict[str, float]]:
     """Rough bytes on the host and on the GPU, by the setting that would lower them."""
     learner, network = config.learner, config.network
-    stored = _stored_frames(config)
-    chunk_bytes = Layout.of(config, frame_size(config.env.id).stack).frames * frame_size(config.env.id).nbytes
+    stored, frame = _stored_frames(config), frame_size(config.env.id)
+    chunk_bytes = Layout.of(config, frame.stack).frames * frame.nbytes
     compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
-    size_key = "rollout.env_steps" if config.on_policy else "replay.capacity"
+    size_key = "rollout.env_steps" if config.method.on_policy else "replay.capacity"
     host: dict[str, float] = {
-        size_key: compressed * _copies(config) + config.replay.capacity * ROW_BYTES,
+        size_key: compressed * _copies(config) + stored * ROW_BYTES,
         "actors.envs": actor_count * config.actors.envs * (GAME_BYTES + chunk_bytes),
         "the processes (actors.count)": (
             RAY_BYTES + (actor_count + 2) * PROCESS_BYTES if config.runtime == "ray" else PROCESS_BYTES
@@ -234,32 +221,21 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     }
     gpu: dict[str, float] = {}
     device = gpu if learner.device == "cuda" else host
-    deep = network.torso == "impala"
-    sample_bytes = 0.3e6 + (80e3 if deep else 8e3) * sum(network.channels)
+    layers = PLANS[network.torso](ATARI_STACK, ATARI_FRAME_SHAPE[0], network.channels)
+    sample_bytes = 0.3e6 + ACTIVATION_BYTES * sum(each.outputs * each.side**2 for each in layers)
     device["learner.batch_size"] = learner.batch_size * sample_bytes
-    if config.algorithm == "trpo":
-        device["trpo.fisher_samples"] = (
-            3 * min(config.trpo.fisher_samples, config.replay.capacity) * sample_bytes
-        )
-    first, second, third = network.channels
-    convolutions = (
-        45 * (first**2 + second**2 + third**2) if deep else 16 * first * second + 9 * second * third
-    )
-    linear = ((242 if deep else 98) * third + 19 * (network.atoms or 1)) * network.hidden
-    device["the network (network.channels, network.hidden)"] = 32 * (
+    if not excluded_by("trpo.fisher_samples", config):
+        device["trpo.fisher_samples"] = 3 * min(config.trpo.fisher_samples, stored) * sample_bytes
+    convolutions = sum(each.inputs * each.outputs * each.kernel**2 for each in layers)
+    linear = (2 * layers[-1].outputs * layers[-1].side ** 2 + 19 * (network.atoms or 1)) * network.hidden
+    device["the network (network.channels, network.hidden)"] = WEIGHT_BYTES * (
         convolutions + linear * (1 + network.noisy)
     )
-    if learner.decode == "arrival":
-        mirror_key = size_key if config.on_policy else "replay.capacity, with learner.decode=arrival"
-        device[mirror_key] = device.get(mirror_key, 0) + stored * frame_size(config.env.id).nbytes
+    if config.method.on_policy or learner.decode == "arrival":
+        mirror_key = size_key if config.method.on_policy else "replay.capacity, with learner.decode=arrival"
+        device[mirror_key] = device.get(mirror_key, 0) + stored * frame.nbytes
     else:
-        host["learner.prefetch_samples"] = (
-            3
-            * learner.prefetch_samples
-            * 2
-            * frame_size(config.env.id).stack
-            * frame_size(config.env.id).nbytes
-        )
+        host["learner.prefetch_samples"] = 6 * learner.prefetch_samples * frame.stack * frame.nbytes
     return host, gpu
 
 

@@ -5,29 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-from pydantic.fields import FieldInfo
+from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from apexq.environments.names import did_you_mean, parse_game
-from apexq.settings.scopes import excluded_by
-from apexq_core.config import Config, without_password
+from apexq.settings.scopes import KEYS, excluded_by
+from apexq_core.config import Config
 from apexq_core.errors import InputError
+from apexq_core.keys import without_password
 
 Settings = dict[str, Any]
 
 
-def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in model.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from _fields(type(field.default), f"{name}.")
-        else:
-            yield prefix + name, field
-
-
-FIELDS = dict(_fields(Config))
-SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
+SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key} | {"objective"}
 
 
 def from_file(path: Path) -> Settings:
@@ -64,10 +55,13 @@ def from_mapping(mapping: Mapping[str, Any]) -> Settings:
 
 def validate(settings: Settings) -> Config:
     try:
-        return Config.model_validate(_nested(settings)).completed()
+        return Config.model_validate(_nested(settings))
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        key = max(
+            (key for key in settings if f"{'.'.join(map(str, problem['loc']))}.".startswith(f"{key}.")),
+            key=len,
+        )
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         value = "" if key == "redis_url" else f"={settings[key]!r}"
         raise InputError(f"{key}{value}: {reason}") from None
@@ -128,17 +122,15 @@ def _layer(pairs: Iterable[tuple[str, Any]]) -> Settings:
 def _flatten(pairs: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in pairs:
         key = f"{prefix}{name}"
-        if key in FIELDS:
+        if key in KEYS or (key.startswith("objective.") and key.partition(".")[2].isidentifier()):
             yield key, value
         elif key in SECTIONS and isinstance(value, Mapping | None):
             yield from _flatten((value or {}).items(), f"{key}.")
         elif key in SECTIONS:
-            keys = ", ".join(each for each in FIELDS if each.startswith(f"{key}."))
+            keys = ", ".join(each for each in KEYS if each.startswith(f"{key}.")) or "objective.NAME"
             raise InputError(f"{key} is a section; set one of {keys}")
         else:
             # A right name in the wrong section, or in none, is nearer than any misspelling.
-            moved = [each for each in FIELDS if each.rpartition(".")[2] == key.rpartition(".")[2]]
-            hint = (
-                f"; did you mean {' or '.join(moved)}?" if moved else did_you_mean(key, [*FIELDS, *SECTIONS])
-            )
+            moved = [each for each in KEYS if each.rpartition(".")[2] == key.rpartition(".")[2]]
+            hint = f"; did you mean {' or '.join(moved)}?" if moved else did_you_mean(key, [*KEYS, *SECTIONS])
             raise InputError(f"unknown key {key!r}{hint}")

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from apexq.runtime.system import Score, Totals
 from apexq.settings.values import Settings
 from apexq.storage import tensor_files
+from apexq.storage.records import Score, Totals
 from apexq.storage.tensor_files import Damaged
 from apexq_core.chunk import ROW, Blocks
 from apexq_core.errors import InputError
@@ -121,7 +121,7 @@ class Checkpoints:
         tensor_files.save(self._segment_path(segment), arrays, {})
         return segment
 
-    def segment(self, segment: Segment) -> Page:
+    def segment(self, segment: Segment, row: np.dtype = ROW) -> Page:
         """Raises Damaged."""
         path = self._segment_path(segment)
         try:
@@ -129,7 +129,7 @@ class Checkpoints:
         except Damaged as error:
             raise Damaged(f"{path} is damaged ({error})") from None
         return Page(
-            segment.first, Blocks(arrays["frames"].tobytes(), arrays["ends"]), arrays["rows"].view(ROW)
+            segment.first, Blocks(arrays["frames"].tobytes(), arrays["ends"]), arrays["rows"].view(row)
         )
 
     def save_best(self, policy: Weights, score: Score) -> None:

@@ -13,13 +13,12 @@ from typing import Any, BinaryIO, Self
 
 from apexq.settings import values as settings
 from apexq.storage.checkpoints import Checkpoints
+from apexq.storage.records import Line
 from apexq.storage.tensor_files import PARTIAL, naming, write_atomically
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 
 RESERVE_BYTES = 2**17  # held while a run is live, so that it can record a full disk
-
-Line = dict[str, Any]
 
 
 class FolderTaken(InputError):

@@ -9,7 +9,8 @@ from apexq.monitoring import boards
 from apexq.monitoring.scaling import refusal
 from apexq.runtime.on_ray.session import actor_room
 from apexq.settings.machine import Machine
-from apexq.storage.run_folder import Line, RunFolder
+from apexq.storage.records import Line
+from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 
@@ -65,7 +66,7 @@ class Control:
             self._next_look = time.monotonic() + ROOM_SECONDS
             # Never lower: the actors of a lost node wait, and so ask the autoscaler for another.
             room = actor_room(config.actors.threads, config.learner.threads)
-            count = max(count, min(room, config.rollout_calls) if config.on_policy else room)
+            count = max(count, min(room, config.rollout_calls) if config.method.on_policy else room)
         if count == self._count:
             return None
         self._folder.log(f"scaled from {self._count} to {count} actors")

@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 
 from apexq.environments.tasks import send_own_code_along
 from apexq.monitoring.metrics import Meter
@@ -13,9 +12,10 @@ from apexq.monitoring.tensorboard_log import Events
 from apexq.monitoring.terminal import Progress
 from apexq.monitoring.wandb_log import WeightsAndBiases
 from apexq.runtime.keeper import Keeper
-from apexq.runtime.system import RoleDown, Score, System, Totals
+from apexq.runtime.system import RoleDown, Snapshot, System
 from apexq.settings.machine import Machine, keep_freed_memory
-from apexq.storage.run_folder import Line, RunFolder
+from apexq.storage.records import Line, Score, Totals
+from apexq.storage.run_folder import RunFolder
 from apexq.storage.tensor_files import FORMAT, WriteFailed
 from apexq.training.control import Control
 from apexq.training.interrupts import Interrupts
@@ -60,7 +60,8 @@ def run(
 def _system(driver: "_Driver", task: Task, machine: Machine) -> Iterator[System]:
     config = driver.config
     if config.runtime == "serial":
-        from apexq.runtime.serial import SerialSystem, torch_threads
+        from apexq.runtime.serial import SerialSystem
+        from apexq_core.device import torch_threads
 
         keep_freed_memory()
         with torch_threads(config.learner.threads), closing(driver.keeper):
@@ -72,7 +73,7 @@ def _system(driver: "_Driver", task: Task, machine: Machine) -> Iterator[System]
         from apexq.runtime.on_ray.supervisor import RaySystem, check_cluster
 
         check_cluster(config)
-        if config.own_code:
+        if config.own_code or not config.env.atari:
             send_own_code_along(task)
         system = RaySystem(config, task, environ, driver.snapshot, driver.keeper, driver.folder.notice)
         with closing(system):
@@ -86,7 +87,7 @@ class _Driver:
         self.config, self.folder, self.keeper = config, folder, Keeper(config, folder)
         self._progress, self._past = progress, past or Past()
         self._started = time.monotonic() - self._past.totals.seconds
-        self.snapshot = self._past.totals.snapshot()
+        self.snapshot = Snapshot.starting(self._past.totals)
         self._cores = 1 if config.runtime == "serial" else machine.cores
         self._meter, self._control = Meter(config), Control(config, folder, machine)
         self._watchdog = Watchdog(config, folder.notice, self._abort)
@@ -204,15 +205,14 @@ class _Driver:
 
     def _show(self, status: str, line: Line, logged: bool, **ending: str) -> Line:
         self._progress.show(line, logged)
-        fill = None if self.config.on_policy else line["replay_size"] / self.config.replay.capacity
-        self._system.export(self._control.run_id, line | {"replay_fill": fill})
         summary = self._summary(status, line, **ending)
         self._control.publish(summary)
         return summary
 
     def _totals(self, updates: int) -> Totals:
-        now = replace(self.snapshot, learner=replace(self.snapshot.learner, updates=updates))
-        return self._past.totals.after(self._seconds(), now, self.config.learner.batch_size)
+        return self.snapshot.totals(
+            self._past.totals, self._seconds(), updates, self.config.learner.batch_size
+        )
 
     def _start_save(self) -> None:
         self._next_save = self._seconds() + self.config.checkpoint.every_seconds
@@ -267,7 +267,7 @@ class _Driver:
         text = "Interrupted" if reason == "signal" else f"Reached stop.{reason}"
         text += f" after {summary['seconds']:,.0f} s and {summary['frames']:,} frames."
         if not summary["updates"]:
-            start = "its first rollout" if self.config.on_policy else "replay.warmup"
+            start = "its first rollout" if self.config.method.on_policy else "replay.warmup"
             text += f" The policy is untrained: the run ended within {start}."
         if latest:
             text += f" Score {latest.mean:,.1f} over {len(latest.scores)} games."

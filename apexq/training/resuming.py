@@ -3,20 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from apexq.runtime.system import Score, Totals
 from apexq.settings import sizing
 from apexq.settings import values as settings
 from apexq.settings.machine import Machine
 from apexq.settings.resolve import Resolved, sized
+from apexq.settings.scopes import declared
 from apexq.settings.values import Settings
 from apexq.storage.checkpoints import Checkpoint
-from apexq.storage.run_folder import Line, RunFolder
+from apexq.storage.records import Line, Score, Totals
+from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from apexq_core.errors import InputError
+from apexq_core.keys import Resume
 from apexq_core.task import Task
 
-# Another game would make the scores meaningless, and the saved tensors fit one network and optimizer.
-FIXED = ("algorithm", "env.id", "env.sticky_actions", "network.", "learner.optimizer")
 # These follow the machine. The capacity and the chunk length were sized once: they shape the replay.
 PORTABLE = [key for key in sizing.RULES if key not in ("replay.capacity", "actors.chunk_length")]
 
@@ -62,19 +62,19 @@ def resumed_settings(
     except InputError:
         resolved = sized(saved | dict.fromkeys(PORTABLE, "auto"), [changes], machine)
     for key, value in settings.of(resolved.config).items():
-        if _is_fixed(key) and value != before[key]:
+        if declared(key).resume is Resume.FIXED and value != before[key]:
             raise InputError(f"{key} cannot change on a resume: the run has {before[key]}, not {value}")
     return resolved
 
 
 def check_own_code(config: Config, task: Task, checkpoint: Checkpoint | None) -> None:
     """A user's environment or encoder can change while its name stays."""
-    if checkpoint is None or not config.own_code:
+    if checkpoint is None or (config.env.atari and not config.own_code):
         return
-    from apexq_core.networks.encoders import make_network
+    from apexq_core.networks.build import make_network
 
     if not make_network(config, task.spec).fits(checkpoint.network("online")):
-        names = " or ".join(filter(None, [config.env.id, config.network.encoder]))
+        names = " or ".join(config.own_code.values()) or config.env.id
         raise InputError(f"{names} has changed its shapes since the checkpoint, which no longer fits")
 
 
@@ -93,10 +93,6 @@ def differences(before: Settings, config: Config) -> str:
     was = settings.in_force(settings.validate(before))
     changed = [key for key in now if was.get(key, "unset") != now[key]]
     return ", ".join(f"{key} {was.get(key, 'unset')} -> {now[key]}" for key in changed)
-
-
-def _is_fixed(key: str) -> bool:
-    return key in FIXED or key.partition(".")[0] + "." in FIXED
 
 
 def _best(folder: RunFolder) -> Score | None:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from apexq.runtime.system import RoleDown, Score, Snapshot, System
+from apexq.runtime.system import RoleDown, Snapshot, System
 from apexq.storage.checkpoints import Checkpoints
+from apexq.storage.records import Score
 from apexq.training.resuming import Past
 from apexq_core.config import Config
 from apexq_core.messages import Weights

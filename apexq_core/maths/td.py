@@ -1,31 +1,29 @@
-"""Temporal-difference maths, for the learner's loss and the actors' first priorities.
-
-An estimate of a return has W numbers: its value (W = 1, and `support` is None), or the log-probabilities
-of the W evenly spaced returns in `support` (C51; Bellemare et al., 2017).
-"""
+"""Temporal-difference maths. A distribution is over the W evenly spaced returns in `support`."""
 
 import torch
 from torch import Tensor
 
 
-def expected(estimates: Tensor, support: Tensor | None) -> Tensor:
-    """[..., W] -> [...]."""
-    return estimates[..., 0] if support is None else (estimates.exp() * support).sum(dim=-1)
-
-
 def of_action(estimates: Tensor, action: Tensor) -> Tensor:
-    """[B, A, W] and [B] -> [B, W]."""
-    return estimates.gather(1, action[:, None, None].expand(-1, 1, estimates.shape[2])).squeeze(1)
+    """[B, A, ...] and [B] -> [B, ...]."""
+    index = action.view(-1, *[1] * (estimates.ndim - 1)).expand(-1, 1, *estimates.shape[2:])
+    return estimates.gather(1, index).squeeze(1)
 
 
-def bootstrap_estimate(
-    chooser: Tensor,  # [B, A, W] picks the action
-    target: Tensor,  # [B, A, W] prices it
-    support: Tensor | None,
+def q_target(
+    reward: Tensor,  # [B] discounted sum over k <= n steps
+    discount: Tensor,  # [B] gamma**k, or 0 after termination
+    chooser: Tensor,  # [B, A] picks the next action
+    priced: Tensor,  # [B, A] the target network's values
 ) -> Tensor:
-    """The return of a state. With the online network as the chooser this is double Q-learning
-    (van Hasselt et al., 2016); with the target network, plain Q-learning."""
-    return of_action(target, expected(chooser, support).argmax(dim=1))
+    """With the online network as the chooser this is double Q-learning (van Hasselt et al., 2016); with the
+    target network, plain Q-learning."""
+    return reward + discount * of_action(priced, chooser.argmax(dim=1))
+
+
+def expected(log_probs: Tensor, support: Tensor) -> Tensor:
+    """[..., W] -> [...]."""
+    return (log_probs.exp() * support).sum(dim=-1)
 
 
 def project(
@@ -42,18 +40,9 @@ def project(
     return projected.scatter_add_(1, below + 1, above_share)
 
 
-def errors(
-    estimate: Tensor,  # [B, W] for the action taken
-    reward: Tensor,  # [B] discounted sum over k <= n steps
-    discount: Tensor,  # [B] gamma**k, or 0 after termination
-    bootstrap: Tensor,  # [B, W] for the state k steps on
-    support: Tensor | None,
-) -> Tensor:
-    """TD errors or, for distributions, the KL divergences of the projected targets from the estimates."""
-    if support is None:
-        return reward + discount * bootstrap[:, 0] - estimate[:, 0]
-    target = project(reward[:, None] + discount[:, None] * support, bootstrap.exp(), support)
-    return (torch.xlogy(target, target) - target * estimate).sum(dim=1)
+def divergence(target: Tensor, log_probs: Tensor) -> Tensor:
+    """KL(target ‖ estimate), for probabilities and log-probabilities [B, W]."""
+    return (torch.xlogy(target, target) - target * log_probs).sum(dim=1)
 
 
 def td_losses(td_error: Tensor, huber_delta: float | None) -> Tensor:

@@ -1,28 +1,31 @@
 """The network of PPO and TRPO: a policy, and the value of a state."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from apexq_core.config import NetworkConfig
+from apexq_core.config import Config
+from apexq_core.networks.build import headed_network
 from apexq_core.networks.network import HeadedNetwork, Network
 from apexq_core.task import Spec
 
 
 class ActorCritic(Network):
-    """Its action values are log-probabilities.
+    """Its preferences are log-probabilities.
 
     With a shared trunk the state's value is one more output of `policy`. Otherwise `critic` gives it.
     """
 
-    def __init__(self, config: NetworkConfig, spec: Spec, body: Callable[[Spec], HeadedNetwork]) -> None:
+    may_share = True
+
+    def __init__(self, run: Config, spec: Spec, dtype: torch.dtype) -> None:
         super().__init__()
-        self._actions = spec.actions
-        self.policy = body(replace(spec, actions=spec.actions + config.shared_trunk))
-        self.critic = None if config.shared_trunk else body(replace(spec, actions=1))
+        config = run.network.model_copy(update={"dueling": False, "noisy": False})
+        self._actions, shared = spec.actions, self.may_share and config.shared_trunk
+        self.policy = headed_network(config, replace(spec, actions=spec.actions + shared), dtype)
+        self.critic = None if shared else headed_network(config, replace(spec, actions=1), dtype)
         for each in self._bodies():
             # Residual stages would blow up under this gain, and a user's layers keep their own start.
             whole = config.torso == "nature" and spec.encoder is None
@@ -39,21 +42,21 @@ class ActorCritic(Network):
     def observed(self, observations: Tensor) -> Tensor:
         return self.policy.observed(observations)
 
-    def trunk(self) -> list[Tensor]:
-        return self.policy.trunk()
+    def prepared(self) -> list[Tensor]:
+        return self.policy.prepared()
 
-    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
-        return self.policy.q_values(x, trunk)[:, : self._actions].log_softmax(dim=1)
+    def preferences(self, x: Tensor, prepared: list[Tensor]) -> Tensor:
+        return self.policy.estimates(x, prepared)[:, : self._actions].log_softmax(dim=1)
 
-    def log_probs_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def appraise(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """[B, A] and [B]."""
-        out = self.policy.q_values(x, self.policy.trunk())
+        out = self.policy.estimates(x, self.policy.prepared())
         values = out[:, -1] if self.critic is None else self.values(x)
         return out[:, : self._actions].log_softmax(dim=1), values
 
     def values(self, x: Tensor) -> Tensor:
         body = self._bodies()[-1]
-        return body.q_values(x, body.trunk())[:, -1]
+        return body.estimates(x, body.prepared())[:, -1]
 
     def centre_on(self, frames: Tensor) -> None:
         for each in self._bodies():
@@ -66,6 +69,10 @@ class ActorCritic(Network):
 
     def _bodies(self) -> list[HeadedNetwork]:
         return [self.policy] if self.critic is None else [self.policy, self.critic]
+
+
+class SeparateCritic(ActorCritic):
+    may_share = False
 
 
 @torch.no_grad()

@@ -5,22 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 
-from apexq_core.config import Config, NetworkConfig
-from apexq_core.networks.actor_critic import ActorCritic
-from apexq_core.networks.network import HeadedNetwork, Network, QNetwork
+from apexq_core.config import NetworkConfig
+from apexq_core.networks.network import HeadedNetwork
+from apexq_core.networks.plans import impala
 from apexq_core.networks.torsos import Impala
+from apexq_core.objectives import Objective
 from apexq_core.task import Spec
 
 MIN_SPREAD = 1e-3  # a feature that varies less in the warm-up is not scaled
 FINE_SIDE = 12  # convolutions halve an image until it is about this small
-
-
-def make_network(config: Config, spec: Spec, dtype: torch.dtype = torch.float32) -> Network:
-    def body(spec: Spec) -> HeadedNetwork:
-        built_in = spec.observation is None and spec.encoder is None
-        return QNetwork(config.network, spec, dtype) if built_in else EncoderNetwork(config.network, spec)
-
-    return ActorCritic(config.network, spec, body) if config.on_policy else body(spec)
 
 
 class EncoderNetwork(HeadedNetwork):
@@ -32,7 +25,7 @@ class EncoderNetwork(HeadedNetwork):
 
     spread: Tensor
 
-    def __init__(self, config: NetworkConfig, spec: Spec) -> None:
+    def __init__(self, config: NetworkConfig, spec: Spec, objective: Objective | None = None) -> None:
         super().__init__()
         self.config = config
         self._seen = seen = spec.state
@@ -44,7 +37,7 @@ class EncoderNetwork(HeadedNetwork):
         self.encoder: nn.Module = spec.encoder(shape) if spec.encoder else _default_encoder(config, shape)
         self.eval()  # dropout and batch statistics would make an action's value depend on chance
         with torch.no_grad():
-            self._add_head(self.encoder(example).flatten(1).shape[1], spec.actions)
+            self._add_head(self.encoder(example).flatten(1).shape[1], spec.actions, objective)
 
     def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
         return self.observed(self._values(frames if index is None else frames[index]))
@@ -61,7 +54,7 @@ class EncoderNetwork(HeadedNetwork):
             return pixels[:, None]
         return pixels if seen.channels_first else pixels.permute(0, 3, 1, 2)
 
-    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
+    def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
         return self._head(self.encoder(x).flatten(1), noise)
 
     def centre_on(self, frames: Tensor) -> None:
@@ -79,7 +72,7 @@ def _default_encoder(config: NetworkConfig, shape: tuple[int, ...]) -> nn.Module
     if len(shape) == 1:
         return nn.Sequential(nn.Linear(shape[0], 2 * config.hidden), nn.ReLU())
     if config.torso == "impala":
-        return Impala(shape[0], config.channels)
+        return Impala(impala(shape[0], shape[1], config.channels))
     layers: list[nn.Module] = []
     planes, side = shape[0], min(shape[1:])
     for width in config.channels:

@@ -1,5 +1,6 @@
 """What all networks share, and the one for Atari's frames. The dueling head is Wang et al.'s (2016)."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -9,16 +10,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
-from apexq_core.maths.td import expected
 from apexq_core.messages import Arrays
 from apexq_core.networks.noise import Linear
 from apexq_core.networks.pixels import TILE, gather_input, tiled
+from apexq_core.networks.plans import PLANS
 from apexq_core.networks.torsos import TORSOS
+from apexq_core.objectives import Objective
 from apexq_core.task import Spec
 
 
 class Network(nn.Module):
-    """Maps uint8 stacks [B, stack, H, W] to float32 action values [B, A]."""
+    """Maps uint8 stacks [B, stack, H, W] to float32 preferences [B, A]: play is greedy on those."""
 
     @property
     def device(self) -> torch.device:
@@ -29,7 +31,7 @@ class Network(nn.Module):
         return any(each.any() for name, each in self.named_buffers() if name.endswith("centre"))
 
     def forward(self, stacks: Tensor) -> Tensor:
-        return self.q_values(self.inputs(stacks.flatten(0, 1)), self.trunk())
+        return self.preferences(self.inputs(stacks.flatten(0, 1)), self.prepared())
 
     def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
         """For the stacks `frames[index]`, or for all in order. Networks with one centre can share them."""
@@ -39,12 +41,16 @@ class Network(nn.Module):
         """The inputs for states as users hold them, in operations that ONNX has."""
         raise NotImplementedError
 
-    def trunk(self) -> list[Tensor]:
+    def prepared(self) -> list[Tensor]:
         """Weights as a pass uses them, where that takes work. Several passes can share them."""
         return []
 
-    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
+    def preferences(self, x: Tensor, prepared: list[Tensor]) -> Tensor:
         raise NotImplementedError
+
+    def appraise(self, x: Tensor) -> tuple[Tensor, ...]:
+        """The preferences and, if they are not values themselves, each state's value."""
+        return (self.preferences(x, self.prepared()),)
 
     def centre_on(self, frames: Tensor) -> None:
         """Take the mean of uint8 `frames` [N, H, W] as the input's zero."""
@@ -67,29 +73,29 @@ class Network(nn.Module):
 
 
 class HeadedNetwork(Network):
-    """Features, one hidden layer, and for each action an estimate of the return, as `td` describes it."""
+    """Features, one hidden layer, and for each action an estimate, whose meaning is the objective's."""
 
     config: NetworkConfig
     centre: Tensor
-    support: Tensor | None
 
-    def q_values(self, x: Tensor, trunk: list[Tensor]) -> Tensor:
-        return expected(self.estimates(x, trunk), self.support)
+    def preferences(self, x: Tensor, prepared: list[Tensor]) -> Tensor:
+        estimates = self.estimates(x, prepared)
+        return estimates if self.objective is None else self.objective.value(estimates)
 
-    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
-        """[B, A, width]. `noise` is [B, noise_size], or one row for all."""
+    def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        """[B, A, *estimate_shape]. `noise` is [B, noise_size], or one row for all."""
         raise NotImplementedError
 
-    def _add_head(self, features: int, actions: int) -> None:
+    def _add_head(self, features: int, actions: int, objective: Objective | None) -> None:
         config = self.config
-        self.width, sigma = config.atoms or 1, config.noisy_sigma if config.noisy else None
+        self.estimate_shape = (objective.width,) if objective and objective.width else ()
+        width, sigma = math.prod(self.estimate_shape), config.noisy_sigma if config.noisy else None
         hidden = config.hidden * (2 if config.dueling else 1)
         self.hidden = Linear(features, hidden, sigma)
         self.norm = nn.LayerNorm(hidden) if config.layer_norm else nn.Identity()
-        self.advantage = Linear(config.hidden, actions * self.width, sigma)
-        self.value = Linear(config.hidden, self.width, sigma) if config.dueling else None
-        support = torch.linspace(*config.support, config.atoms) if config.atoms else None
-        self.register_buffer("support", support, persistent=False)
+        self.advantage = Linear(config.hidden, actions * width, sigma)
+        self.value = Linear(config.hidden, width, sigma) if config.dueling else None
+        self.objective = objective
         self._noise_sizes = [
             each.noise_size if each else 0 for each in (self.hidden, self.advantage, self.value)
         ]
@@ -102,31 +108,34 @@ class HeadedNetwork(Network):
     def _head(self, features: Tensor, noise: Tensor | None, hidden_weights: Sequence[Tensor] = ()) -> Tensor:
         noises = [None] * 3 if noise is None else noise.split(self._noise_sizes, dim=1)
         x = self.norm(self.hidden(features, noises[0], hidden_weights).float()).relu()
-        out = self.advantage(x[:, -self.config.hidden :], noises[1]).unflatten(1, (-1, self.width))
+        out = self.advantage(x[:, -self.config.hidden :], noises[1]).unflatten(1, (-1, *self.estimate_shape))
         if self.value is not None:
-            out = (
-                self.value(x[:, : self.config.hidden], noises[2])[:, None]
-                + out
-                - out.mean(dim=1, keepdim=True)
-            )
-        return out if self.support is None else out.log_softmax(dim=2)
+            value = self.value(x[:, : self.config.hidden], noises[2]).unflatten(1, (1, *self.estimate_shape))
+            out = value + out - out.mean(dim=1, keepdim=True)
+        return out
 
 
-class QNetwork(HeadedNetwork):
-    """For stacks of grey frames. The trunk computes in `dtype`; the parameters and the head stay float32."""
+class PixelNetwork(HeadedNetwork):
+    """For stacks of grey frames. It computes in `dtype` up to the head; the parameters stay float32."""
 
-    def __init__(self, config: NetworkConfig, spec: Spec, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self,
+        config: NetworkConfig,
+        spec: Spec,
+        dtype: torch.dtype = torch.float32,
+        objective: Objective | None = None,
+    ) -> None:
         super().__init__()
         self.config, self.dtype, self._stack = config, dtype, spec.stack
-        self.convs = TORSOS[config.torso](spec.stack, config.channels)
-        height, width = map(self.convs.side, spec.frame_shape)
-        self._add_head(height * width * config.channels[-1], spec.actions)
+        down, across = (PLANS[config.torso](spec.stack, side, config.channels) for side in spec.frame_shape)
+        self.convs = TORSOS[config.torso](down)
+        self._add_head(down[-1].side * across[-1].side * down[-1].outputs, spec.actions, objective)
         tiles = [size // TILE for size in spec.frame_shape]
         self.register_buffer("centre", torch.zeros(*tiles, spec.stack * TILE**2, dtype=torch.uint8))
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def freeze(self) -> Self:
-        """Holds the trunk in `dtype`, which saves a cast in every pass."""
+        """Holds those layers in `dtype`, which saves a cast in every pass."""
         for module in (self.convs, self.hidden):
             module.to(self.dtype)
         return self.requires_grad_(False)
@@ -140,7 +149,7 @@ class QNetwork(HeadedNetwork):
             self.dtype
         )
 
-    def trunk(self) -> list[Tensor]:
+    def prepared(self) -> list[Tensor]:
         first, *rest = (*self.convs.parameters(), *self.hidden.parameters())
         by_frame = first.float().unflatten(1, (self._stack, -1))
         if self.config.still_scale != 1:
@@ -151,10 +160,10 @@ class QNetwork(HeadedNetwork):
             *(each.to(self.dtype) for each in rest),
         ]
 
-    def estimates(self, x: Tensor, trunk: list[Tensor], noise: Tensor | None = None) -> Tensor:
+    def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
         split = 2 * len(self.convs)
-        x = self.convs.on_tiles(x, trunk[:split])
-        return self._head(x.permute(0, 2, 3, 1).flatten(1), noise, trunk[split:])
+        x = self.convs.on_tiles(x, prepared[:split])
+        return self._head(x.permute(0, 2, 3, 1).flatten(1), noise, prepared[split:])
 
     def centre_on(self, frames: Tensor) -> None:
         mean = frames.mean(dim=0, dtype=torch.float32).round().to(torch.uint8)

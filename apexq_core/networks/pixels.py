@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-TILE = 4  # the first convolution's stride, in pixels; a row of a tile moves as one int32
+from apexq_core.networks.plans import TILE
 
 
 def tiled(stacks: Tensor) -> Tensor:

@@ -5,46 +5,33 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from apexq_core.networks.pixels import TILE
-
-KERNELS, STRIDES = (2, 4, 3), (1, 2, 1)  # over tiles
-BLOCKS = 2  # residual ones, in each of IMPALA's three stages
+from apexq_core.networks.plans import BLOCKS, TILE, Conv
 
 
-class Nature(nn.ModuleList):
+class Torso(nn.ModuleList):
+    def __init__(self, plan: Sequence[Conv]) -> None:
+        super().__init__(nn.Conv2d(each.inputs, each.outputs, each.kernel, each.stride) for each in plan)
+        self._strides = [each.stride for each in plan]
+
+    def on_tiles(self, x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+
+class Nature(Torso):
     """Mnih et al. (2015), on frames that are cut into 4×4 tiles.
 
     The first layer, 8×8 at stride 4, is computed as the equal 2×2 convolution over tiles: 64 input
     channels fill a GPU's matrix units, and 4 do not.
     """
 
-    def __init__(self, planes: int, channels: Sequence[int]) -> None:
-        super().__init__(map(nn.Conv2d, (planes * TILE**2, *channels), channels, KERNELS, STRIDES))
-
-    @staticmethod
-    def side(pixels: int) -> int:
-        return (pixels // TILE - 5) // 2 - 1
-
-    @staticmethod
-    def on_tiles(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
-        for index, stride in enumerate(STRIDES):
+    def on_tiles(self, x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        for index, stride in enumerate(self._strides):
             x = F.conv2d(x, weights[2 * index], weights[2 * index + 1], stride).relu_()
         return x
 
 
-class Impala(nn.ModuleList):
+class Impala(Torso):
     """The deep network of Espeholt et al. (2018): each stage is a convolution, a pool and two blocks."""
-
-    def __init__(self, planes: int, channels: Sequence[int]) -> None:
-        super().__init__(
-            nn.Conv2d(width if layer else before, width, 3)
-            for before, width in zip((planes, *channels), channels, strict=False)
-            for layer in range(1 + 2 * BLOCKS)
-        )
-
-    @staticmethod
-    def side(pixels: int) -> int:
-        return -(-pixels // 8)
 
     def on_tiles(self, x: Tensor, weights: Sequence[Tensor]) -> Tensor:
         return self(F.pixel_shuffle(x, TILE), weights)
@@ -62,4 +49,4 @@ class Impala(nn.ModuleList):
         return x.relu()
 
 
-TORSOS: dict[str, type[Nature] | type[Impala]] = {"nature": Nature, "impala": Impala}
+TORSOS: dict[str, type[Torso]] = {"nature": Nature, "impala": Impala}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 PENALTY_RANGE = (2.0**-20, 2.0**20)  # so that a long streak leaves a factor that can come back
+DRIFT = ("kl", "clip_fraction", "entropy")  # what `Samples.drift` gives
 
 
 class Samples(NamedTuple):

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from apexq_core.config import Config
 from apexq_core.device import fence, host_buffer
-from apexq_core.messages import Batches, LearnerStats, Priorities, Version, Weights
+from apexq_core.messages import Batches, Broadcast, Priorities, Reply, Request, Version, Weights
 from apexq_core.networks.network import HeadedNetwork
 from apexq_core.networks.noise import draw_noise
 from apexq_core.seeds import Stream, generator
 from apexq_core.task import Spec
-from learner.feed import Work
 from learner.learner import Learner
+from learner.q_learning.feed import Feed, Work, buffer_frames
 from learner.q_learning.update import DQN
 
 
@@ -22,13 +23,14 @@ from learner.q_learning.update import DQN
 class _InFlight:
     epoch: int
     batches: Batches
-    out: Tensor  # [K, B + 3] on the host, valid after `wait`
+    out: Tensor  # [K, B + figures] on the host, valid after `wait`
     wait: Callable[[], None]
 
 
 class QLearner(Learner):
     def __init__(self, config: Config, spec: Spec, incarnation: int = 0) -> None:
-        super().__init__(config, spec, incarnation)
+        super().__init__(config, spec, incarnation, buffer_frames(config, spec))
+        self.feed = Feed(config, spec)
         online = self._networks["online"]
         assert isinstance(online, HeadedNetwork)
         self._rule = DQN(config, online, self._frames, spec.stack)
@@ -38,6 +40,12 @@ class QLearner(Learner):
         self._in_flight: list[_InFlight] = []
         self._priorities: list[Priorities] = []
         self._adopt(self._rule.update, self._rule.descent)
+
+    def request(self) -> Request:
+        return self.feed.request(self.updates, self.take_priorities())
+
+    def prepare(self, reply: Reply) -> Work:
+        return self.feed.prepare(reply)
 
     def take_priorities(self) -> list[Priorities]:
         priorities, self._priorities = self._priorities, []
@@ -53,32 +61,40 @@ class QLearner(Learner):
     def target_weights(self) -> Weights:
         return self._export(self._rule.target, self.target_version)
 
-    def _learn(self, work: Work, batches: Batches, index: Tensor) -> None:
-        assert work.columns is not None
-        config, rule = self._config.learner, self._rule
-        columns = work.columns.to(self._device, non_blocking=True)
-        out = rule.out.new_empty(len(index), len(rule.out))
-        for batch_index, batch_columns, batch_out in zip(index, columns, out, strict=True):
+    def broadcast(self, target: Version | None) -> Broadcast:
+        wanted = self._config.actors_use_target and target != self.target_version
+        return Broadcast(self.online_weights(), self.target_weights() if wanted else None)
+
+    def train(self, work: Work) -> None:
+        for start, frames in work.writes:
+            self._frames[start : start + len(frames)].copy_(frames, non_blocking=True)
+        if work.batches is None or work.index is None or work.columns is None:
+            return
+        config, rule, results = self._config.learner, self._rule, []
+        index, columns = (each.to(self._device, non_blocking=True) for each in (work.index, work.columns))
+        self._begin(index, work.inserted)
+        for batch_index, batch_columns in zip(index, columns, strict=True):
             rule.index.copy_(batch_index)
             rule.columns.copy_(batch_columns)
             if rule.online.noise_size:  # seeded by the update, so that a checkpoint needs no random state
                 draw_noise(rule.noise, self._generator.manual_seed(self._noise_seed + self.updates))
             self._step()
-            batch_out.copy_(rule.out)
+            results.append(torch.cat([rule.priorities, rule.figures]))
             if config.target_tau is None and self.updates % config.target_period == 0:
                 with torch.no_grad():
                     torch._foreach_copy_(list(rule.target.parameters()), list(rule.online.parameters()))
+        out = torch.stack(results)
         host = host_buffer(out.shape, out.dtype, self._device).copy_(out, non_blocking=True)
-        self._in_flight.append(_InFlight(work.epoch, batches, host, fence(self._device)))
+        self._in_flight.append(_InFlight(work.epoch, work.batches, host, fence(self._device)))
         self._settle(leave=1 if self._device == "cuda" else 0)
 
     def _settle(self, leave: int = 0) -> None:
         while len(self._in_flight) > leave:
             done = self._in_flight[0]
             done.wait()
-            out = done.out.numpy()
-            self._check_results(out)
+            priorities, figures = np.split(done.out.numpy(), [done.batches.ids.shape[1]], axis=1)
+            self._check_results(figures[:, :2])
             self._in_flight.pop(0)
-            self._priorities.append(Priorities(done.epoch, done.batches.ids, out[:, :-3].copy()))
-            loss, mean_q, grad_norm = out[:, -3:].mean(axis=0).tolist()
-            self._stats = LearnerStats(self.updates, loss, mean_q, grad_norm, self._age(done.batches.rows))
+            self._priorities.append(Priorities(done.epoch, done.batches.ids, priorities.copy()))
+            means = dict(zip(self._rule.names, figures.mean(axis=0).tolist(), strict=True))
+            self._figures = {**means, "sample_age_updates": self._age(done.batches.rows)}

@@ -1,20 +1,38 @@
 """One DQN update, on static buffers, so that CUDA can capture it as a graph."""
 
 import copy
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from apexq_core.config import Config
-from apexq_core.maths import td
 from apexq_core.networks.network import HeadedNetwork
+from apexq_core.objectives import Batch
 from learner.optimizers import Descent
 
 
-class DQN:
-    """n-step Q-learning with a target network, and every switch of the family.
+@dataclass
+class Pass:
+    """A network as an objective gets it: call it with states for their estimates."""
 
-    Fill `index` and `columns` as `feed.Work` describes them, draw `noise`, call `update`, and read `out`.
+    module: HeadedNetwork
+    noise: Tensor | None
+    own_noise: tuple[Tensor, Tensor | None] | None = None  # states that get another draw, and that draw
+
+    def __post_init__(self) -> None:
+        self._prepared = self.module.prepared()
+
+    def __call__(self, states: Tensor) -> Tensor:
+        noise = self.own_noise[1] if self.own_noise and states is self.own_noise[0] else self.noise
+        return self.module.estimates(states, self._prepared, noise)
+
+
+class DQN:
+    """A step down the objective's loss, and the target network.
+
+    Fill `index` and `columns` as `feed.Work` describes them, draw `noise`, call `update`, and read
+    `priorities`, and the `figures` of these `names`.
     """
 
     def __init__(self, config: Config, online: HeadedNetwork, frames: Tensor, stack: int) -> None:
@@ -27,31 +45,27 @@ class DQN:
         self.index = torch.zeros(2, batch_size, stack, dtype=torch.int64, device=device)
         self.columns = torch.zeros(4, batch_size, device=device)
         self.noise = torch.zeros(3, 1, online.noise_size, device=device)  # a row for each pass
-        self.out = torch.zeros(batch_size + 3, device=device)  # errors; loss, mean Q, gradient norm
+        assert online.objective is not None
+        self._objective = online.objective.train()
 
     def inputs(self) -> Tensor:
         """The states, then the next states."""
         return self.online.inputs(self._frames, self.index.flatten(0, 1))
 
     def update(self) -> None:
-        config, online, support = self._config, self.online, self.online.support
-        action, reward, discount, weight = self.columns
+        online, (action, reward, discount, weight) = self.online, self.columns
         noise, target_noise, chooser_noise = self.noise.unbind() if online.noise_size else [None] * 3
         state, next_state = self.inputs().chunk(2)
-        trunk = online.trunk()
-        with torch.no_grad():
-            priced = self.target.estimates(next_state, self.target.trunk(), target_noise)
-            chooser = online.estimates(next_state, trunk, chooser_noise) if config.double else priced
-        estimate = td.of_action(online.estimates(state, trunk, noise), action.long())
-        error = td.errors(
-            estimate, reward, discount, td.bootstrap_estimate(chooser, priced, support), support
+        loss, self.priorities, metrics = self._objective(
+            Batch(state, action.long(), reward, discount, next_state, weight),
+            Pass(online, chooser_noise, (state, noise)),
+            Pass(self.target, target_noise),
         )
-        delta = config.huber_delta if config.loss == "huber" else None
-        loss = (weight * (td.td_losses(error, delta) if support is None else error)).mean()
-        norm = self.descent.step(loss)
+        named = {"loss": loss, "grad_norm": self.descent.step(loss), **metrics}
         with torch.no_grad():
-            if config.target_tau is not None:
-                torch._foreach_lerp_(
-                    list(self.target.parameters()), list(online.parameters()), config.target_tau
-                )
-            torch.cat([error, torch.stack([loss, td.expected(estimate, support).mean(), norm])], out=self.out)
+            if (tau := self._config.target_tau) is not None:
+                torch._foreach_lerp_(list(self.target.parameters()), list(online.parameters()), tau)
+            self.names, self.figures = (
+                list(named),
+                torch.stack([torch.as_tensor(each).to(loss) for each in named.values()]),
+            )

@@ -15,14 +15,16 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from apexq.environments.role_imports import claim_role_packages
-from apexq.runtime.on_ray.server_hosts import Broadcast, Status
+from apexq.runtime.on_ray.server_hosts import Status
 from apexq.runtime.system import Played
+from apexq.runtime.weights import NOTHING, Publisher, WeightsSource, held_after, publish_seconds
 from apexq.settings.machine import keep_freed_memory
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.messages import (
+    Broadcast,
     LearnerStats,
-    Priorities,
+    Version,
     Weights,
 )
 from apexq_core.task import Task
@@ -65,7 +67,7 @@ class _Host:
         self._link_thread = ThreadPoolExecutor(1, "link", prepare, (0,))
         self._waits: tuple[float, float | None] = (0.0, None)  # seconds so far; start of the current wait
         self._beats, self._in_call = 0, False
-        self._replay: Any = None
+        self._peers: dict[str, Any] = {}
         self._built = self._role_thread.submit(self._build)
 
     def run(self) -> None:
@@ -73,8 +75,8 @@ class _Host:
         self._loop()
         threading.Event().wait()
 
-    def connect(self, replay: Any) -> None:
-        self._replay = replay
+    def connect(self, name: str, host: Any) -> None:
+        self._peers[name] = host
 
     def status(self) -> Status:
         if not self._built.done() or self._built.exception():
@@ -100,12 +102,12 @@ class _Host:
 
         return self._role_thread.submit(call).result()
 
-    def _ask_replay(self, call: Callable[[Any], ray.ObjectRef]) -> Any:
-        """Calls again until a replay answers: after a failure, the driver connects a new one."""
+    def _ask(self, name: str, call: Callable[[Any], ray.ObjectRef]) -> Any:
+        """Calls again until the role answers: after a failure, the driver connects a new one."""
         while True:
             try:
-                if (replay := self._replay) is not None:
-                    return ray.get(call(replay))
+                if name in self._peers:
+                    return ray.get(call(self._peers[name]))
             except RayTaskError:
                 raise
             except RayError:
@@ -127,7 +129,7 @@ class _Host:
 class ActorHost(_Host):
     def __init__(self, job: Job, index: int) -> None:
         self._index, self._count = index, job.config.actors.count
-        self._held: Broadcast | None = None
+        self._held, self._next_fetch = NOTHING, 0.0
         super().__init__(job, 1, ACTOR_NICENESS)
 
     def rescale(self, count: int) -> None:
@@ -146,49 +148,47 @@ class ActorHost(_Host):
 
     def _play(self) -> None:
         actor = self._actor
-        in_flight = 0 if self._job.config.on_policy else INSERTS_IN_FLIGHT  # the answer is leave to play on
-        sent = deque([self._link_thread.submit(self._first_weights)])
+        in_flight = (
+            0 if self._job.config.method.on_policy else INSERTS_IN_FLIGHT
+        )  # the answer is leave to play on
+        sent = deque([self._link_thread.submit(self._send, None)])
         while True:
             while sent and (sent[0].done() or len(sent) > in_flight or actor.version is None):
-                inserted, online, target = self._wait(sent.popleft())
+                inserted, news = self._wait(sent.popleft())
                 actor.anneal(inserted, self._count)
-                if online is not None:
-                    actor.load(online, target)
+                actor.load(*news)
             if (chunks := actor.step()) is not None:
                 sent.append(self._link_thread.submit(self._send, chunks))
             self._beats += 1
 
-    def _first_weights(self) -> tuple[int, Weights | None, Weights | None]:
-        while (answer := self._send(None))[1] is None:
+    def _send(self, chunks: Chunks | None) -> tuple[int, Broadcast]:
+        once = iter([chunks])  # a call that failed may have arrived, so no chunk goes twice
+        inserted = self._ask(
+            "replay", lambda host: host.insert.remote(next(once, None), self._index, self._held[0])
+        )
+        news = self._fetch() if time.monotonic() >= self._next_fetch else Broadcast()
+        while self._held == NOTHING:
             time.sleep(RETRY_SECONDS)
-        return answer
+            news = self._fetch()
+        return inserted, news
 
-    def _send(self, chunks: Chunks | None) -> tuple[int, Weights | None, Weights | None]:
-        held, once = self._held, iter([chunks])  # a call that failed may have arrived, so no chunk goes twice
-        inserted, news = self._ask_replay(
-            lambda replay: replay.insert.remote(next(once, None), held and held.version, self._index)
-        )
-        if news is None:
-            return inserted, None, None
-        new_target = self._actor.target is not None and (
-            held is None or held.target_version != news.target_version
-        )
+    def _fetch(self) -> Broadcast:
+        self._next_fetch = time.monotonic() + publish_seconds(self._job.config) / 2
+        places = self._ask("weights", lambda host: host.newer.remote(self._held))
         try:
-            online = ray.get(news.online, timeout=FETCH_SECONDS)
-            target = ray.get(news.target, timeout=FETCH_SECONDS) if new_target else None
+            news = _converted(places, lambda place: ray.get(place, timeout=FETCH_SECONDS))
         except RayError:  # they went with their learner; the next one sends its own
-            return inserted, None, None
-        self._held = news
-        return inserted, online, target
+            return Broadcast()
+        self._held = held_after(self._held, news)
+        return news
 
 
 class LearnerHost(_Host):
     def __init__(self, job: Job, state: Weights | None, updates: int) -> None:
         """The count goes on from `updates`, where a learner that was lost had come past `state`."""
         self._state, self._updates = state, updates
-        self._broadcast: Broadcast | None = None
-        self._informed: Any = None  # the replay that has the latest broadcast
-        self._next_broadcast = 0.0
+        self._published = WeightsSource()  # all that a new source must be told
+        self._informed: Any = None  # the source that has it
         self._halted = False
         super().__init__(job, job.config.learner.threads)
 
@@ -207,11 +207,11 @@ class LearnerHost(_Host):
         return status._replace(beats=status.beats + self._learner.beats) if status.stats else status
 
     def _build(self) -> None:
-        from learner.feed import Feed
-        from learner.methods import make_learner
+        from learner.learner import make_learner
 
         config, spec = self._job.config, self._job.task.spec
-        self._learner, self._feed = make_learner(config, spec, self._job.incarnation), Feed(config, spec)
+        self._learner = make_learner(config, spec, self._job.incarnation)
+        self._publisher = Publisher(config, self._learner)
         if self._state is not None:
             self._learner.load(self._state)
         self._state, self._learner.updates = None, max(self._learner.updates, self._updates)
@@ -224,7 +224,7 @@ class LearnerHost(_Host):
 
         The next rollout is fetched afterwards, as that call brings the actors the weights to play it with.
         """
-        ahead = None if self._job.config.on_policy else self._do(self._fetch)
+        ahead = None if self._job.config.method.on_policy else self._do(self._fetch)
         while not self._halted:
             work = self._wait(ahead or self._do(self._fetch))
             ahead = ahead and self._do(self._fetch)
@@ -235,34 +235,20 @@ class LearnerHost(_Host):
             self._learner.train(work)
 
     def _fetch(self) -> Future[Any]:
-        learner, last = self._learner, self._broadcast
-        online = target = None
-        if last is None or (last.version != learner.version and time.monotonic() >= self._next_broadcast):
-            config = self._job.config
-            self._next_broadcast = (
-                0 if config.on_policy else time.monotonic() + config.learner.publish_seconds
-            )
-            online = learner.online_weights()
-            if last is None or last.target_version != learner.target_version:
-                target = learner.target_weights()
+        learner = self._learner
         return self._link_thread.submit(
-            self._exchange, learner.updates, learner.take_priorities(), online, target
+            self._exchange, self._publisher.news(), learner.request(), learner.version
         )
 
-    def _exchange(
-        self, updates: int, priorities: list[Priorities], online: Weights | None, target: Weights | None
-    ) -> Any:
-        last, request = self._broadcast, self._feed.request(updates, priorities)
-        if online is not None and target is not None:
-            self._broadcast = Broadcast(online.version, ray.put(online), target.version, ray.put(target))
-        elif online is not None and last is not None:
-            self._broadcast = Broadcast(online.version, ray.put(online), last.target_version, last.target)
+    def _exchange(self, news: Broadcast, request: Any, version: Version) -> Any:
+        def publish(host: Any) -> ray.ObjectRef:
+            self._informed = host
+            return host.publish.remote(self._published.newest)
 
-        def call(replay: Any) -> ray.ObjectRef:
-            known, self._informed = replay is self._informed and online is None, replay
-            return replay.exchange.remote(request, None if known else self._broadcast)
-
-        return self._feed.prepare(self._ask_replay(call))
+        self._published.publish(_converted(news, ray.put))
+        if any(news) or self._informed is not self._peers.get("weights"):
+            self._ask("weights", publish)
+        return self._learner.prepare(self._ask("replay", lambda host: host.exchange.remote(request, version)))
 
 
 class EvaluatorHost(_Host):
@@ -292,3 +278,7 @@ class EvaluatorHost(_Host):
                 return Played(scores, time.process_time() - start)
             self._beats += 1
         return None
+
+
+def _converted(news: Broadcast, convert: Callable[[Any], Any]) -> Broadcast:
+    return Broadcast(*(part and Weights(part.version, convert(part.arrays)) for part in news))

@@ -14,11 +14,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from apexq.monitoring.ray_gauges import Gauges
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.on_ray.hosts import ActorHost, EvaluatorHost, Job, LearnerHost
 from apexq.runtime.on_ray.role import Failure, Role
-from apexq.runtime.on_ray.server_hosts import ReplayHost, RolloutHost
+from apexq.runtime.on_ray.server_hosts import ReplayHost, WeightsHost
 from apexq.runtime.system import Played, RoleDown, Snapshot, Sources
 from apexq.settings.machine import share
 from apexq_core.config import Config
@@ -64,11 +63,15 @@ class RaySystem:
         self._evaluation: Any = None
         self._evaluations = self._unsaved_learners = 0
         self._halted = False
-        self._gauges = Gauges()
         self._checked = time.monotonic()
 
         self.replay = Role("replay", config.recovery, self._place_replay)
-        self._restoring = keeper.restore_replay(self.replay.caller("restore"))
+        self._restoring = keeper.restore_replay(partial(self.replay.caller("ask"), "restore"))
+        self.weights = Role(
+            "weights",
+            config.recovery,
+            partial(self._place, "weights", WeightsHost, [], max_concurrency=10_000),
+        )
         self.learner = Role("learner", config.recovery, self._place_learner, LEARNER_PATIENCE)
         self.actors: list[Role] = []
         self.scale(config.actors.count)
@@ -95,9 +98,6 @@ class RaySystem:
                 Role(f"actor-{index}", self._config.recovery, partial(self._place_actor, index))
             )
 
-    def export(self, run: str, line: dict[str, Any]) -> None:
-        self._gauges.set(run, line)
-
     def halt(self) -> Snapshot:
         self._supervise()
         self._halted = True
@@ -120,7 +120,7 @@ class RaySystem:
         return Weights(weights.version, {name: array.copy() for name, array in weights.arrays.items()})
 
     def sources(self) -> Sources:
-        down, read = self._now.down, self.learner.caller("state")
+        down, read, ask = self._now.down, self.learner.caller("state"), self.replay.caller("ask")
 
         def state() -> Weights:
             weights = read()
@@ -129,8 +129,8 @@ class RaySystem:
 
         return Sources(
             _down if "learner" in down else state,
-            _down if "replay" in down else self.replay.caller("cut"),
-            self.replay.caller("page"),
+            _down if "replay" in down else partial(ask, "cut"),
+            partial(ask, "page"),
         )
 
     def evaluate(self, policy: Weights, episodes: int) -> None:
@@ -159,6 +159,7 @@ class RaySystem:
     def _roles(self) -> list[Role]:
         return [
             self.replay,
+            self.weights,
             self.learner,
             *filter(None, [self.evaluator]),
             *([] if self._halted else self.actors),
@@ -198,7 +199,13 @@ class RaySystem:
         self._notice(f"{role.name} {failure.what}; restarting it")
         role.start()
         if role is self.replay:
-            self._restoring = self._keeper.restore_replay(role.caller("restore"))
+            self._restoring = self._keeper.restore_replay(partial(role.caller("ask"), "restore"))
+        elif role is self.weights:
+            self._introduce(role)
+
+    def _introduce(self, peer: Role) -> None:
+        for role in [] if self._halted else [self.learner, *self.actors]:
+            role.host.connect.remote(peer.name, peer.host)
 
     def _retire(self, actor: Role) -> None:
         actor.kill()
@@ -214,14 +221,14 @@ class RaySystem:
             self._restoring.result()
             self._restoring = None
             self.replay.forget_status()
-            for role in [] if self._halted else [self.learner, *self.actors]:
-                role.host.connect.remote(self.replay.host)
+            self._introduce(self.replay)
 
     def _refresh(self) -> Snapshot:
         now, playing = self._now, [actor for actor in self.actors if actor.stats]
         replay = self.replay.stats if self._restoring is None else None
         self.replay.worked |= replay is not None
-        if (learned := self.learner.stats) is not None and (learned.loss is not None or not now.replay.warm):
+        self.weights.worked |= self.weights.stats is not None
+        if (learned := self.learner.stats) is not None and (learned.figures or not now.replay.warm):
             self.learner.worked = self._unsaved_learners <= UNSAVED_LEARNERS
         if self.evaluator is not None and self.evaluator.stats is not None and self._request is None:
             self.evaluator.worked = True
@@ -242,9 +249,7 @@ class RaySystem:
 
     def _place_replay(self) -> Any:
         arguments = [self._config, self._incarnation("replay"), self._now.replay]
-        return self._place(
-            "replay", RolloutHost if self._config.on_policy else ReplayHost, arguments, max_concurrency=10_000
-        )
+        return self._place("replay", ReplayHost, arguments, max_concurrency=10_000)
 
     def _place_learner(self) -> Any:
         state, updates = self._keeper.learner_state(), self._now.learner.updates
@@ -271,8 +276,8 @@ class RaySystem:
         return self._connected(self._place(name, ActorHost, [self._job(name), index], **needs))
 
     def _connected(self, host: Any) -> Any:
-        if self._restoring is None and not self._halted:
-            host.connect.remote(self.replay.host)
+        for peer in [] if self._halted else [self.weights, *([] if self._restoring else [self.replay])]:
+            host.connect.remote(peer.name, peer.host)
         return host
 
     def _job(self, name: str) -> Job:

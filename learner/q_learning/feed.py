@@ -17,6 +17,7 @@ from apexq_core.config import Config
 from apexq_core.device import host_buffer
 from apexq_core.messages import Batches, Priorities, Reply, Request
 from apexq_core.task import Spec
+from learner.frames import decoded
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,13 @@ class Feed:
         chunk, position = np.divmod(batches.ids, self._layout.length)
         slot, places = chunk % self._slots, self._layout.stacks(position, batches.rows)
         if self._blocks is None:
-            index = 1 + slot[..., None, None] * self._layout.frames + places
+            index = self._layout.in_buffer(slot, places)
         else:
             writes = [(1, self._decode_stacks([self._blocks[each] for each in chunk.flat], places))]
-            index = 1 + np.arange(places.size).reshape(places.shape)
+            index = np.where(places < 0, 0, 1 + np.arange(places.size).reshape(places.shape))
         rows = batches.rows
         columns = np.stack([rows["action"], rows["reward"], rows["discount"], batches.weight], axis=1)
-        index = np.where(places < 0, 0, index).swapaxes(1, 2)
-        tensors = self._host(index, torch.int64), self._host(columns, torch.float32)
+        tensors = self._host(index.swapaxes(1, 2), torch.int64), self._host(columns, torch.float32)
         return Work(reply.epoch, writes, batches, *tensors, reply.inserted)
 
     def _forget(self, end: int) -> None:
@@ -81,24 +81,19 @@ class Feed:
         if self._blocks is not None:
             self._blocks.update(enumerate(blocks, first))
             return []
-        frames = self._frames(len(blocks), self._layout.frames)
-        for block, out in zip(blocks, frames.numpy(), strict=True):
-            self._codec.decode(block, out)
+        frames = decoded(self._codec, blocks, (self._layout.frames, *self._spec.frame_shape), self._device)
         slot = first % self._slots
         before_wrap, after_wrap = frames[: self._slots - slot], frames[self._slots - slot :]
         return [(1 + slot * self._layout.frames, before_wrap.flatten(0, 1)), (1, after_wrap.flatten(0, 1))]
 
     def _decode_stacks(self, blocks: list[bytes], places: np.ndarray) -> Tensor:
         places = places.reshape(len(blocks), -1)
-        frames = self._frames(*places.shape)
+        frames = host_buffer((*places.shape, *self._spec.frame_shape), torch.uint8, self._device)
         scratch = np.empty((self._layout.frames, *self._spec.frame_shape), np.uint8)
         for block, wanted, out in zip(blocks, places, frames.numpy(), strict=True):
             self._codec.decode(block, scratch[: wanted[-1] + 1])
             scratch.take(wanted, axis=0, out=out, mode="clip")
         return frames.flatten(0, 1)
-
-    def _frames(self, *count: int) -> Tensor:
-        return host_buffer((*count, *self._spec.frame_shape), torch.uint8, self._device)
 
     def _host(self, array: np.ndarray, dtype: torch.dtype) -> Tensor:
         tensor = host_buffer(array.shape, dtype, self._device)

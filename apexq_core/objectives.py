@@ -1,0 +1,105 @@
+"""Objectives of the DQN family: the built-in ones, and the door that they share with a user's.
+
+docs/extending.md gives the contract. The learner calls an objective for its loss, and actors for first
+priorities.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from apexq_core.config import Config
+from apexq_core.maths import td
+from apexq_core.task import Spec
+
+Estimator = Callable[[Any], Tensor]  # states -> [B, A], or [B, A, width]
+
+
+class Batch(NamedTuple):
+    state: Any  # as the networks take them
+    action: Tensor  # [B] int64
+    reward: Tensor  # [B] discounted sum over k <= n steps
+    discount: Tensor  # [B] gamma**k, or 0 after termination
+    next_state: Any  # k steps on
+    weight: Tensor  # [B] importance weights
+
+
+class Loss(NamedTuple):
+    loss: Tensor  # [B], which is then weighted and averaged; or one number
+    priorities: Tensor  # [B]; the sign does not count
+    metrics: Mapping[str, Tensor] = {}
+
+
+class Objective(nn.Module):
+    """Holds a function or an object of either origin. As part of the network, its state goes with that."""
+
+    def __init__(self, rule: Callable[..., Any]) -> None:
+        super().__init__()
+        self.rule, self.width = rule, getattr(rule, "width", None)
+
+    def value(self, estimates: Tensor) -> Tensor:
+        """[B, A], which play is greedy on."""
+        return self.rule.value(estimates) if hasattr(self.rule, "value") else estimates
+
+    def forward(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
+        """With one number as the loss."""
+        loss, priorities, metrics = Loss(*self.rule(batch, online, target))
+        return Loss((batch.weight * loss).mean() if loss.ndim else loss, priorities.detach(), metrics)
+
+
+def make_objective(config: Config, spec: Spec) -> Objective:
+    factory: Any = spec.objective or (Categorical if config.network.atoms else TemporalDifference)
+    parameters = inspect.signature(factory).parameters
+    offered = {"config": config, "actions": spec.actions}
+    arguments = {name: value for name, value in offered.items() if name in parameters} | config.objective
+    return Objective(partial(factory, **arguments) if takes_batches(factory) else factory(**arguments))
+
+
+def takes_batches(factory: Callable[..., Any]) -> bool:
+    """Whether it is the objective itself, and not what makes one."""
+    return "batch" in inspect.signature(factory).parameters
+
+
+class TemporalDifference:
+    """n-step Q-learning, under Huber's loss or the squared one."""
+
+    def __init__(self, config: Config) -> None:
+        learner = config.learner
+        self._double, self._delta = learner.double, learner.huber_delta if learner.loss == "huber" else None
+
+    def __call__(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
+        with torch.no_grad():
+            priced = target(batch.next_state)
+            chooser = online(batch.next_state) if self._double else priced
+        q = td.of_action(online(batch.state), batch.action)
+        error = td.q_target(batch.reward, batch.discount, chooser, priced) - q
+        return Loss(td.td_losses(error, self._delta), error, {"mean_q": q.mean()})
+
+
+class Categorical(nn.Module):
+    """C51 (Bellemare et al., 2017). An estimate is the logits of evenly spaced returns."""
+
+    support: Tensor
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        assert config.network.atoms and config.network.support
+        self.width, self._double = config.network.atoms, config.learner.double
+        self.register_buffer("support", torch.linspace(*config.network.support, self.width), persistent=False)
+
+    def value(self, estimates: Tensor) -> Tensor:
+        return td.expected(estimates.log_softmax(dim=-1), self.support)
+
+    def forward(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
+        with torch.no_grad():
+            priced = target(batch.next_state)
+            best = self.value(online(batch.next_state) if self._double else priced).argmax(dim=1)
+            mass = td.of_action(priced, best).log_softmax(dim=1).exp()
+            returns = batch.reward[:, None] + batch.discount[:, None] * self.support
+        log_probs = td.of_action(online(batch.state), batch.action).log_softmax(dim=1)
+        error = td.divergence(td.project(returns, mass, self.support), log_probs)
+        return Loss(error, error, {"mean_q": td.expected(log_probs, self.support).mean()})
