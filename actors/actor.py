@@ -48,7 +48,8 @@ class Actor:
         self.target = acting_network(config, task.spec) if config.actors_use_target else None
         self.version: Version | None = None
         self._on_policy = config.method.on_policy
-        self._env_steps = self._episodes = 0
+        self._env_steps = self._episodes = self._env_errors = 0
+        self._last_error = ""
         self._scores: deque[float] = deque(maxlen=config.actors.envs)
         self.anneal(0)
         # With a GPU, one group of games is emulated while the other waits for the network.
@@ -89,7 +90,12 @@ class Actor:
 
     def stats(self) -> ActorStats:
         return ActorStats(
-            self._env_steps, self._episodes, list(self._scores), self.version and self.version.update
+            self._env_steps,
+            self._episodes,
+            self._env_errors,
+            self._last_error,
+            list(self._scores),
+            self.version and self.version.update,
         )
 
     def _collect(self, group: _Group) -> None:
@@ -98,6 +104,9 @@ class Actor:
         first, last = before.terminated | before.truncated, seen.terminated | seen.truncated
         group.seen, group.first, group.running = seen, first, False
         group.recorder.result(*as_learned(self._config.env, before, seen), seen.truncated)
+        for index, self._last_error in seen.errors.items():
+            group.recorder.abandon(index)
+            first[index], self._env_errors = True, self._env_errors + 1
         group.recorder.see(seen.frame, first, last)
         self._env_steps += int(np.count_nonzero(~first))
         group.score = np.where(first, 0, group.score + seen.reward)

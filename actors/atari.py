@@ -9,12 +9,12 @@ import ale_py
 import numpy as np
 
 from apexq_core.config import FRAME_SKIP, EnvConfig
-from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, Outcome, Spec
+from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, Games, Outcome, Spec, Task
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-class AtariGames:
+class AtariGames(Games):
     """Grey 84×84 frames, each the maximum of the last two of four. True rewards, whole games."""
 
     def __init__(
@@ -79,7 +79,7 @@ class FilmedAtari(AtariGames):
 
 
 @dataclass(frozen=True)
-class AtariTask:
+class AtariTask(Task):
     env: EnvConfig
     encoder: Callable[..., Any] | None = None
     objective: Callable[..., Any] | None = None

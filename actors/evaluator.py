@@ -10,7 +10,7 @@ import numpy as np
 from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy, acting_network
 from apexq_core.config import Config
-from apexq_core.messages import Arrays
+from apexq_core.messages import Arrays, EvaluatorStats
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
 
@@ -25,6 +25,7 @@ class _Lane:
     episodes: deque[int]
     seen: Outcome
     first: bool = True
+    attempts: int = 0  # at this episode, that an error has ended
 
 
 class Step(NamedTuple):
@@ -52,6 +53,7 @@ class Evaluator:
         self._sampling, self._capture = config.draws_actions, config.learner.cuda_graph
         self._policies: dict[int, Policy] = {}
         self._games: list[Games] = []
+        self._retries, self.stats = config.recovery.retries, EvaluatorStats()
         self.watch: Callable[[Step], None] | None = None  # is shown every step
 
     def load_games(self, episodes: int) -> list[Games]:
@@ -63,7 +65,9 @@ class Evaluator:
 
     def start(self, weights: Arrays, episodes: int) -> None:
         self._network.load_arrays(weights)
-        games = self.load_games(episodes)
+        while self._games and not self._task.reusable:  # or the score would not be that of `apexq eval`
+            self._games.pop().close()
+        self.stats, games = EvaluatorStats(episodes), self.load_games(episodes)
         self._lanes = [
             _Lane(game, deque(range(index, episodes, len(games))), game.reset(game_seeds(self._rng, 1)))
             for index, game in enumerate(games)
@@ -95,6 +99,8 @@ class Evaluator:
             if index < len(lanes):
                 lanes[index].game.send(actions[index : index + 1])
         self._lanes = [lane for lane in lanes if lane.episodes]
+        total, left = len(self._scores), sum(len(lane.episodes) for lane in self._lanes)
+        self.stats = EvaluatorStats(total, total - left, self.stats.env_steps + len(lanes))
         if len(self._lanes) < len(lanes):
             self._policy.keep(np.flatnonzero([bool(lane.episodes) for lane in lanes]))
         return None if self._lanes else self._scores
@@ -104,7 +110,10 @@ class Evaluator:
         if self.watch is not None:
             self.watch(Step(lane.episodes[0], q, action, value, before, lane.seen))
         self._scores[lane.episodes[0]] += float(lane.seen.reward[0])
-        if lane.seen.terminated[0] or lane.seen.truncated[0]:
+        if lane.seen.errors and lane.attempts < self._retries:  # after those, it counts as cut off
+            self._scores[lane.episodes[0]], lane.first, lane.attempts = 0.0, True, lane.attempts + 1
+        elif lane.seen.terminated[0] or lane.seen.truncated[0] or lane.seen.errors:
+            lane.attempts = 0
             lane.episodes.popleft()
             if lane.episodes:
                 lane.seen, lane.first = lane.game.reset(game_seeds(self._rng, 1)), True

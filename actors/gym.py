@@ -1,113 +1,196 @@
 """Any Gymnasium environment with discrete actions, as it is: no skipping, stacking or resizing."""
 
-import inspect
+import math
+import threading
+import traceback
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
-from apexq_core.errors import InputError
-from apexq_core.task import Observation, Outcome, Spec
+from actors.gym_contract import as_frames, copied, number, unpacked
+from apexq_core.errors import BrokenContract, RunError
+from apexq_core.task import FilmedGame, Outcome, Spec, Task
 
-MAX_ACTIONS = 2**16  # a chunk stores an action in two bytes
-MAX_CLASSES = 100_000  # each is an input of the network
+PROGRESS_STEPS = 100  # so many good steps, or a finished episode, make up for an environment's errors
+_STEP = ("observation", "reward", "terminated", "truncated", "info")
 
 
-def spec_of(env: gymnasium.Env) -> Spec:
-    """Raises InputError for spaces that apexq cannot learn."""
-    actions: Any = env.action_space
-    seen = _observation(env.observation_space)
-    if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:
-        raise InputError(
-            f"its actions are {_short(actions)}; apexq takes a Discrete of up to {MAX_ACTIONS:,}"
+class _Seen(NamedTuple):
+    observation: np.ndarray
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+
+class _Environment:
+    """One that raises is closed, and a new one begins an episode in its place."""
+
+    def __init__(
+        self, task: "GymTask", factory: Callable[[], gymnasium.Env], max_episode_frames: int
+    ) -> None:
+        assert task.spec.observation is not None
+        self._task, self._factory, self._limit, self._space = (
+            task,
+            factory,
+            max_episode_frames,
+            task.spec.observation,
         )
-    count, first = int(actions.n), int(actions.start)
-    meanings: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
-    names = tuple(map(str, meanings if len(meanings) == count else range(first, first + count)))
-    return Spec(seen.frame_shape, 1, count, seen, names, first)
+        self.env: Any = None
+        self.error: str | None = None  # in the latest call
+        self._in_use, self._closed = threading.Lock(), False
+        self._failures = self._good_steps = self._steps = 0
+        self._over = True
 
+    def reset(self, seed: int) -> _Seen:
+        self._seed: int | None = seed
+        self._rng, self._over = np.random.default_rng(seed), True
+        return self.advance(0)
 
-def _observation(space: spaces.Space) -> Observation:
-    if isinstance(space, spaces.Discrete) and int(space.n) <= MAX_CLASSES:
-        return Observation("discrete", (), "int64", range(int(space.start), int(space.start) + int(space.n)))
-    if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) > 3:
-        raise InputError(
-            f"its observations are {_short(space)}; apexq takes a Box of up to three dimensions, or a "
-            f"Discrete of up to {MAX_CLASSES:,}. gymnasium.wrappers.FlattenObservation may help"
+    def advance(self, action: int) -> _Seen:
+        self.error = None
+        while True:
+            with self._in_use:
+                if self._closed:
+                    raise RunError("the environment is closed")
+                self._task.calls += 1
+                try:
+                    return self._begin() if self._over else self._step(action)
+                except BrokenContract:
+                    raise
+                except Exception as error:
+                    self._fail(error)
+
+    def close(self) -> None:
+        """From any thread."""
+        self._closed = True
+        with self._in_use:
+            self._discard()
+
+    def _begin(self) -> _Seen:
+        if self.env is None:
+            self.env = self._factory()
+            self._task.calls += 1
+        observation, _ = unpacked(self.env.reset(seed=self._seed), "reset", ("observation", "info"))
+        self._seed, self._steps, self._over = None, 0, False
+        return _Seen(copied(observation, self._space))
+
+    def _step(self, action: int) -> _Seen:
+        observation, reward, terminated, truncated, _ = unpacked(self.env.step(action), "step", _STEP)
+        self._steps, self._good_steps = self._steps + 1, self._good_steps + 1
+        terminated = bool(number(terminated, "terminated"))
+        truncated = bool(number(truncated, "truncated")) or self._steps >= self._limit
+        self._over = terminated or truncated
+        if self._over or self._good_steps >= PROGRESS_STEPS:
+            self._failures = 0
+        return _Seen(copied(observation, self._space), number(reward, "a reward"), terminated, truncated)
+
+    def _fail(self, error: Exception) -> None:
+        self._discard()
+        self._failures, self._good_steps, self._over = self._failures + 1, 0, True
+        if self._failures > self._task.retries:
+            raise error
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        self.error = (
+            f"{type(error).__name__}: {error}".splitlines()[0] + f" ({place.filename}:{place.lineno})"
         )
-    pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
-    if len(space.shape) == 3 or (len(space.shape) == 2 and pixels):
-        return Observation("image", space.shape, "uint8" if pixels else "float32")
-    return Observation("vector", space.shape, "float32")
+        self._seed = int(self._rng.integers(2**31))
+
+    def _discard(self) -> None:
+        env, self.env = self.env, None
+        if env is not None:
+            with suppress(Exception):  # the others must still be closed
+                env.close()
 
 
-def _short(space: spaces.Space) -> str:
-    return type(space).__name__ + (f" of shape {space.shape}" if space.shape else "")
+class GymGames(FilmedGame):
+    closed = False
 
-
-class GymGames:
-    def __init__(self, envs: list[gymnasium.Env], spec: Spec, max_episode_frames: int) -> None:
+    def __init__(self, envs: list[_Environment], spec: Spec) -> None:
         assert spec.observation is not None
-        self._seen, self._first_action = spec.observation, spec.first_action
-        self._envs: list[gymnasium.Env] = [
-            gymnasium.wrappers.TimeLimit(env, max_episode_frames) for env in envs
-        ]
-        self.steps_per_second = envs[0].metadata.get("render_fps") or 30
+        self._envs, self._seen, self._first_action = envs, spec.observation, spec.first_action
+
+    @property
+    def steps_per_second(self) -> float:  # type: ignore[override]
+        return self._envs[0].env.metadata.get("render_fps") or 30
 
     def reset(self, seeds: np.ndarray) -> Outcome:
-        return self._outcome(
-            [self._begin(env, seed) for env, seed in zip(self._envs, seeds.tolist(), strict=True)]
-        )
+        return self._outcome([env.reset(seed) for env, seed in zip(self._envs, seeds.tolist(), strict=True)])
 
     def send(self, actions: np.ndarray) -> None:
         self._actions = (actions + self._first_action).tolist()
 
     def recv(self) -> Outcome:
-        steps = zip(self._envs, self._actions, self._over, strict=True)
         return self._outcome(
-            [self._begin(env) if over else env.step(action)[:4] for env, action, over in steps]
+            [env.advance(action) for env, action in zip(self._envs, self._actions, strict=True)]
         )
 
+    def close(self) -> None:
+        self.closed = True
+        for env in self._envs:
+            env.close()
+
     def picture(self) -> np.ndarray:
-        env = self._envs[0]
+        """What it draws or else what it shows: an image, or a square of its numbers with 0 as grey."""
+        env, seen, values = self._envs[0].env, self._seen, self._shown
         if env.render_mode == "rgb_array":
             return np.asarray(env.render())
-        if self._seen.dtype != "uint8":
-            raise InputError(
-                'the environment draws no picture; its factory should take render_mode="rgb_array"'
-            )
-        pixels = np.atleast_3d(self._latest.frame[0].reshape(self._seen.shape))
-        pixels = np.moveaxis(pixels, 0, -1) if self._seen.channels_first else pixels
+        if seen.kind == "discrete":
+            values = 9.0 * (values == np.array(seen.classes))
+        if seen.dtype != "uint8":
+            values = 127.5 * (1 + np.tanh(values))
+        if seen.kind != "image":
+            side = math.ceil(values.size**0.5)
+            values = np.pad(values.ravel(), (0, side**2 - values.size)).reshape(side, side)
+        pixels = np.atleast_3d(values).astype(np.uint8)
+        pixels = np.moveaxis(pixels, 0, -1) if seen.channels_first else pixels
         return pixels if pixels.shape[2] == 3 else pixels[..., -1:].repeat(3, axis=2)
 
-    @staticmethod
-    def _begin(env: gymnasium.Env, seed: int | None = None) -> tuple[Any, ...]:
-        return env.reset(seed=seed)[0], 0.0, False, False
-
-    def _outcome(self, steps: list[tuple[Any, ...]]) -> Outcome:
+    def _outcome(self, steps: list[_Seen]) -> Outcome:
         observations, reward, *ends = zip(*steps, strict=True)
-        terminated, truncated = np.array(ends, bool)
-        frames = self._seen.frames(observations)
-        if frames.shape[1:] != self._seen.frame_shape:
-            raise ValueError(f"an observation has shape {np.shape(observations[0])}, not {self._seen.shape}")
-        self._over = (terminated | truncated).tolist()
-        self._latest = Outcome(frames, np.array(reward, float), terminated, truncated, np.zeros(len(steps)))
-        return self._latest
+        self._shown, (terminated, truncated) = observations[0], np.array(ends, bool)
+        errors = {index: env.error for index, env in enumerate(self._envs) if env.error}
+        frames = as_frames(observations, self._seen)
+        return Outcome(frames, np.array(reward), terminated, truncated, np.zeros(len(steps)), errors)
 
 
-@dataclass(frozen=True)
-class GymTask:
-    factory: Callable[..., gymnasium.Env]
-    spec: Spec
+class GymTask(Task):
+    def __init__(
+        self, factory: Callable[..., gymnasium.Env], spec: Spec, retries: int = 0, reusable: bool = True
+    ) -> None:
+        self.factory, self._spec, self.retries, self.reusable = factory, spec, retries, reusable
+        self._made: list[GymGames] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GymTask, (self.factory, self.spec, self.retries, self.reusable)
+
+    @property
+    def spec(self) -> Spec:
+        return self._spec
 
     def make(self, count: int, threads: int, max_episode_frames: int) -> GymGames:
-        return GymGames([self.factory() for _ in range(count)], self.spec, max_episode_frames)
+        return self._games(self.factory, count, max_episode_frames)
 
     def film(self, max_episode_frames: int) -> GymGames:
-        parameters = inspect.signature(self.factory).parameters.values()
-        renders = any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
-        env = self.factory(render_mode="rgb_array") if renders else self.factory()
-        return GymGames([env], self.spec, max_episode_frames)
+        return self._games(partial(_drawing, self.factory), 1, max_episode_frames)
+
+    def close(self) -> None:
+        while self._made:
+            self._made.pop().close()
+
+    def _games(self, factory: Callable[[], gymnasium.Env], count: int, limit: int) -> GymGames:
+        self._made = [games for games in self._made if not games.closed]
+        self._made.append(GymGames([_Environment(self, factory, limit) for _ in range(count)], self.spec))
+        return self._made[-1]
+
+
+def _drawing(factory: Callable[..., gymnasium.Env]) -> gymnasium.Env:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Gymnasium's, if the environment names no such mode
+            return factory(render_mode="rgb_array")
+    except TypeError:
+        return factory()

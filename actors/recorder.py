@@ -60,6 +60,11 @@ class Recorder:
         step = self._steps[self._time % len(self._steps)]
         step["reward"], step["terminated"], step["truncated"] = reward, terminated, truncated
 
+    def abandon(self, game: int) -> None:
+        """Its last action had no result, so its episode was cut off before that."""
+        self._steps[self._time % len(self._steps)]["acted"][game] = False
+        self._steps[(self._time - 1) % len(self._steps)]["truncated"][game] = True
+
     def flush(self) -> Chunks | None:
         """The chunks whose last frame has just been seen."""
         layout = self._layout

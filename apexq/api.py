@@ -1,22 +1,22 @@
-"""The Python interface, which the command line calls too. Heavy modules are imported when first needed."""
+"""The Python interface, which the command line calls too. Each function imports what it needs, so that a short
+command stays quick. `trust` lets a run folder name code that this user has not used before.
+"""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from apexq.console import warn
+from apexq.storage.outputs import output_file
 from apexq_core.errors import InputError
 
 if TYPE_CHECKING:
+    from apexq.playing.agent import Agent
     from apexq.playing.export import GreedyPolicy
-    from apexq.settings.machine import Machine
     from apexq.settings.resolve import Resolved
     from apexq.storage.checkpoints import Choice
     from apexq_core.config import Config
-    from apexq_core.task import Task
 
 PathLike = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | None
@@ -30,10 +30,7 @@ def config(
     config: PathLike | None = None,
 ) -> "Config":
     """The settings that `train` would use with these arguments. Starts nothing."""
-    from apexq.settings.machine import this_machine
-    from apexq.settings.resolve import resolve
-
-    return resolve(preset, _layers(game, overrides, config), this_machine()).config
+    return resolved(game, overrides, preset, config)[0].config
 
 
 def train(
@@ -52,64 +49,31 @@ def train(
     Raises InputError before training starts, or RunError if the run fails. Ctrl-C saves first, and
     then raises KeyboardInterrupt.
     """
-    from apexq.settings.resolve import resolve
-    from apexq.storage.run_folder import RunFolder
+    from apexq.training import launch
 
-    layers = _layers(game, overrides, config)
-    with _prepared(lambda machine: resolve(preset, layers, machine), address) as (resolved, machine, task):
-        from apexq.monitoring.boards import check_redis
-        from apexq.training.driver import run
-
-        check_redis(resolved.config.redis_url)
-        if out is None:
-            folder = RunFolder.create_under(Path("runs"), *resolved)
-        else:
-            folder = RunFolder.create(Path(out).expanduser(), *resolved)
-        return run(resolved.config, task, folder, machine, quiet)
+    return launch.train(
+        preset, _layers(game, overrides, config), None if out is None else _path(out), address, quiet
+    )
 
 
 def resume(
-    run: PathLike, overrides: Overrides = None, *, address: str | None = None, quiet: bool = False
+    run: PathLike,
+    overrides: Overrides = None,
+    *,
+    address: str | None = None,
+    quiet: bool = False,
+    undo: bool = False,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Go on from the newest checkpoint of the run folder `run`. Returns and raises as `train` does.
 
-    The `stop` settings count from the start of the run. One that has met them is left as it is.
+    The `stop` settings count from the start of the run. One that has met them is left as it is. With `undo`
+    it first returns to where it stood before the last resume that changed its settings.
     """
-    from apexq.monitoring import boards
-    from apexq.settings import values as settings
-    from apexq.storage.run_folder import RunFolder
-    from apexq.training import driver, resuming
+    from apexq.settings.values import from_mapping
+    from apexq.training import launch
 
-    changes, folder = settings.from_mapping(overrides or {}), RunFolder(Path(run).expanduser())
-    saved = folder.settings()
-    with closing(folder), ExitStack() as stack:
-        folder.lock()
-        boards.FolderBoard(folder).clear()
-        checkpoint = folder.checkpoints.latest(set_aside=True)
-        fit = partial(resuming.resumed_settings, folder, checkpoint.settings if checkpoint else None, changes)
-        past = resuming.Past.read(folder, checkpoint)
-        resolved, machine, task = stack.enter_context(_prepared(fit, address))
-        resuming.check_own_code(resolved.config, task, checkpoint)
-        del checkpoint
-        if changes.get("redis_url"):  # one that the run had before may be gone, which never stops training
-            boards.check_redis(resolved.config.redis_url)
-        if reason := resuming.already_stopped(resolved.config, past, folder.summary()):
-            text = f"{folder.path} has reached stop.{reason}; to go on, raise that or set it to null"
-            if any(saved.get(key) != value for key, value in changes.items()):
-                raise InputError(text)
-            if not quiet:
-                print(text)
-            return folder.summary() | {"run": str(folder.path)}
-
-        def on_start() -> None:
-            folder.rewind_metrics(past.includes)
-            folder.write_settings(*resolved)
-            changed = resuming.differences(saved, resolved.config)
-            folder.log(f"resumed at update {past.totals.updates}" + (changed and f" with {changed}"))
-            if changed and not quiet:
-                print(f"Changed: {changed}", flush=True)
-
-        return driver.run(resolved.config, task, folder, machine, quiet, past, on_start)
+    return launch.resume(_path(run), from_mapping(overrides or {}), address, quiet, undo, trust)
 
 
 def status(run: PathLike, *, redis_url: str | None = None) -> dict[str, Any]:
@@ -127,12 +91,15 @@ def scale(run: PathLike, actors: int, *, redis_url: str | None = None) -> dict[s
 
 
 def evaluate(
-    run: PathLike, overrides: Overrides = None, *, episodes: int = 30, checkpoint: "Choice" = "best"
+    run: PathLike,
+    overrides: Overrides = None,
+    *,
+    episodes: int = 30,
+    checkpoint: "Choice" = "best",
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Play fresh games with a run's policy. Returns their scores, the protocol, and predicted values."""
-    from apexq.playing.agent import Agent
-
-    agent = Agent.of(run, overrides, checkpoint, episodes)
+    agent = _agent(run, overrides, checkpoint, trust, episodes)
     from apexq.playing.evaluation import evaluate
 
     return evaluate(agent)
@@ -145,37 +112,32 @@ def video(
     *,
     seconds: float | None = None,
     checkpoint: "Choice" = "best",
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Film one game as an .mp4 or a .gif, for at most `seconds`. A GIF lasts 20 s by default."""
-    from apexq.playing.agent import Agent
-    from apexq.storage.outputs import output_file
 
     if seconds is not None and not seconds > 0:
         raise InputError(f"seconds={seconds}: should be above 0")
     with output_file(out, ".mp4", ".gif") as path:
-        agent = Agent.of(run, overrides, checkpoint)
+        agent = _agent(run, overrides, checkpoint, trust)
         from apexq.playing.video import film
 
         return film(agent, path, seconds)
 
 
-def export(run: PathLike, out: PathLike, *, checkpoint: "Choice" = "best") -> None:
+def export(run: PathLike, out: PathLike, *, checkpoint: "Choice" = "best", trust: bool = False) -> None:
     """Write a run's policy as an .onnx file that maps a batch of observations to action values."""
-    from apexq.playing.agent import Agent
-    from apexq.storage.outputs import output_file
 
     with output_file(out, ".onnx") as path:
-        agent = Agent.of(run, None, checkpoint)
+        agent = _agent(run, None, checkpoint, trust)
         from apexq.playing.export import export_onnx
 
         export_onnx(agent, path)
 
 
-def load_policy(run: PathLike, *, checkpoint: "Choice" = "best") -> "GreedyPolicy":
+def load_policy(run: PathLike, *, checkpoint: "Choice" = "best", trust: bool = False) -> "GreedyPolicy":
     """A run's policy, as a callable from an observation, or a batch of them, to the action to take."""
-    from apexq.playing.agent import Agent
-
-    agent = Agent.of(run, None, checkpoint)
+    agent = _agent(run, None, checkpoint, trust)
     from apexq.playing.export import GreedyPolicy
 
     return GreedyPolicy(agent)
@@ -184,7 +146,6 @@ def load_policy(run: PathLike, *, checkpoint: "Choice" = "best") -> "GreedyPolic
 def report(runs: PathLike | Sequence[PathLike], out: PathLike) -> None:
     """Write one .html page, or a .csv table, for run folders or folders of them. They may be live."""
     from apexq.experiments.report import write_report
-    from apexq.storage.outputs import output_file
 
     with output_file(out, ".html", ".csv") as path:
         write_report([runs] if isinstance(runs, str | os.PathLike) else runs, path)
@@ -212,37 +173,36 @@ def sweep(
 
     from_file, _, changes = _layers(None, overrides, config)
     cells = grid([games] if isinstance(games, str) else games, seeds, vary or {}, from_file, changes, preset)
-    return Sweep(Path(out).expanduser(), cells, cluster_address(address), quiet).run(at_once)
+    return Sweep(_path(out), cells, address, quiet).run(at_once)
 
 
-def cluster_address(address: str | None) -> str | None:
-    """A submitted Ray job belongs on its cluster."""
-    return "auto" if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else address
-
-
-@contextmanager
-def _prepared(
-    fit: Callable[["Machine"], "Resolved"], address: str | None
-) -> Iterator[tuple["Resolved", "Machine", "Task"]]:
-    """Settle the settings and join the cluster. Mistakes show here, before a file changes."""
-    from apexq.environments.tasks import make_task
-    from apexq.monitoring.wandb_log import check_wandb
-    from apexq.runtime.on_ray.session import actor_room, joined
+def resolved(
+    game: str | None, overrides: Overrides, preset: str, file: PathLike | None
+) -> tuple["Resolved", bool]:
+    """And whether that fits this machine. If not, a note says why: it may be meant for another."""
     from apexq.settings.machine import this_machine
+    from apexq.settings.resolve import resolve
+    from apexq.settings.sizing import check_fits
 
-    machine, cluster = this_machine(), cluster_address(address)
-    resolved = fit(machine if cluster is None else replace(machine, cluster_cores=1))
-    if resolved.config.runtime == "serial" and address is not None:
-        raise InputError("--address needs runtime=ray")
-    check_wandb(resolved.config)
-    task = make_task(resolved.config)
+    found = resolve(preset, _layers(game, overrides, file), machine := this_machine(), check=False)
+    try:
+        check_fits(found.config, machine)
+    except InputError as error:
+        warn(f"note: these settings would not run on this machine: {error}")
+        return found, False
+    return found, True
 
-    with ExitStack() as stack:
-        if cluster is not None and resolved.config.runtime == "ray":
-            stack.enter_context(joined(cluster))
-            machine = replace(machine, cluster_cores=actor_room(1, resolved.config.learner.threads))
-            resolved = fit(machine)
-        yield resolved, machine, task
+
+def _path(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+def _agent(
+    run: PathLike, overrides: Overrides, checkpoint: "Choice", trust: bool, episodes: int = 1
+) -> "Agent":
+    from apexq.playing.agent import Agent
+
+    return Agent.of(run, overrides, checkpoint, episodes, trust)
 
 
 def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:
@@ -253,4 +213,4 @@ def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> li
     changes = settings.from_mapping(overrides or {})
     if named and changes.get("env.id", named["env.id"]) != named["env.id"]:
         raise InputError(f"two games were given: {named['env.id']} and env.id={changes['env.id']}")
-    return [FileLayer({} if file is None else settings.from_file(Path(file).expanduser())), named, changes]
+    return [FileLayer({} if file is None else settings.from_file(_path(file))), named, changes]

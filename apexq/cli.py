@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from apexq import api
+from apexq.console import warn
 from apexq_core.errors import InputError, RunError
 
 _preset = click.option(
@@ -21,6 +22,7 @@ _redis = click.option("--redis-url", metavar="URL", help="Ask this Redis. Defaul
 _checkpoint = click.option(
     "--checkpoint", type=click.Choice(["best", "latest"]), default="best", show_default=True
 )
+_trust = click.option("--trust", is_flag=True, help="Allow the code that RUN names, from now on.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _words = click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
 
@@ -48,6 +50,8 @@ def train(game: str, words: Sequence[str], **options: Any) -> None:
 
 @cli.command()
 @click.argument("run")
+@click.option("--undo", is_flag=True, help="First return to before the last change of settings.")
+@_trust
 @_address
 @_words
 def resume(run: str, words: Sequence[str], **options: Any) -> None:
@@ -59,22 +63,26 @@ def resume(run: str, words: Sequence[str], **options: Any) -> None:
 @_preset
 @_file
 @click.argument("words", nargs=-1, metavar="[GAME] [KEY=VALUE]...")
-def config(words: Sequence[str], **options: Any) -> None:
+def config(words: Sequence[str], preset: str, config: str | None) -> None:
     """Print the settings that `train` would use on this machine."""
     from apexq.settings.values import to_yaml
 
     game, words = (words[0], words[1:]) if words and "=" not in words[0] else (None, words)
-    click.echo(to_yaml(api.config(game, _overrides(words), **options)), nl=False)
+    found, fits = api.resolved(game, _overrides(words), preset, config)
+    click.echo(
+        to_yaml(found.config, () if fits else found.auto), nl=False
+    )  # another machine sizes those itself
 
 
 @cli.command("eval")
 @click.argument("run")
-@click.option("--episodes", type=int, default=30, show_default=True, help="Games to play.")
+@click.option("--episodes", type=int, default=30, show_default=True, help="Episodes to play.")
 @_checkpoint
+@_trust
 @_json
 @_words
 def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> None:
-    """Play fresh games with the policy of the run folder RUN."""
+    """Play fresh episodes with the policy of the run folder RUN."""
     result = api.evaluate(run, _overrides(words), **options)
     if as_json:
         click.echo(json.dumps(result))
@@ -82,8 +90,8 @@ def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> N
     scores, normalized, interval = result["scores"], result["human_normalized"], result["interval"]
     spread = "95% interval {:,.2f} to {:,.2f}; ".format(*interval) if interval else ""
     click.echo(
-        f"{result['game']}: mean {result['mean']:,.2f} over {len(scores)} games "
-        f"({spread}games from {min(scores):,.0f} to {max(scores):,.0f})"
+        f"{result['game']}: mean {result['mean']:,.2f} over {len(scores)} episodes "
+        f"({spread}episodes from {min(scores):,.0f} to {max(scores):,.0f})"
         + ("" if normalized is None else f", {normalized:.0%} human-normalised")
     )
     protocol = result["protocol"].pop("name") + ": "
@@ -98,6 +106,7 @@ def evaluate(run: str, as_json: bool, words: Sequence[str], **options: Any) -> N
 @click.option("--out", required=True, metavar="FILE", help="An .mp4 or a .gif.")
 @click.option("--seconds", type=float, help="The most to film. Default: a whole game, or 20 s of a GIF.")
 @_checkpoint
+@_trust
 @_words
 def video(run: str, out: str, words: Sequence[str], **options: Any) -> None:
     """Film a game of RUN's policy, with its action values."""
@@ -109,6 +118,7 @@ def video(run: str, out: str, words: Sequence[str], **options: Any) -> None:
 @click.argument("run")
 @click.option("--out", required=True, metavar="FILE.onnx", help="The file to write.")
 @_checkpoint
+@_trust
 def export(run: str, out: str, **options: Any) -> None:
     """Write RUN's policy as an ONNX model."""
     api.export(run, out, **options)
@@ -159,7 +169,7 @@ def status(run: str, redis_url: str | None, as_json: bool, words: Sequence[str])
         return
     best, ending = now["best_evaluation"], now.get("stopped_by") or now.get("error", "").partition("\n")[0]
     rows = {"run": now["run"], "status": now["status"] + (ending and f" ({ending})")} | now["shown"]
-    rows |= {"best score": f"{best['mean']:,.1f}" if best else "-", "bottleneck": now["bottleneck"] or "none"}
+    rows |= {"best score": f"{best['mean']:,.1f}" if best else "-"}
     for name, value in rows.items():
         click.echo(f"{name:<12}{value}")
 
@@ -187,7 +197,7 @@ def doctor(address: str | None, redis_url: str | None, as_json: bool, words: Seq
     """Show each node's versions and resources, and whether Redis and the GPU answer."""
     from apexq.monitoring.doctor import describe, examine
 
-    findings = examine(api.cluster_address(address), _redis_url(redis_url, words))
+    findings = examine(address, _redis_url(redis_url, words))
     click.echo(json.dumps(findings) if as_json else describe(findings))
     sys.exit(1 if findings["problems"] else 0)
 
@@ -208,6 +218,8 @@ def _overrides(words: Sequence[str]) -> dict[str, Any]:
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        _fail("native Windows is not supported; use WSL, which `wsl --install` sets up", 2)
     try:
         cli(prog_name="apexq", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -218,10 +230,12 @@ def main() -> None:
         _fail(str(error), 2)
     except RunError as error:
         _fail(f"the run failed: {error}", 1)
+    except PermissionError as error:
+        _fail(f"{error.filename}: {error.strerror}", 2)
     except click.Abort:
         sys.exit(130)
 
 
 def _fail(message: str, code: int) -> None:
-    click.echo(f"apexq: {message}", err=True)
+    warn(message)
     sys.exit(code)

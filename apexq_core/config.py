@@ -78,7 +78,7 @@ class EnvConfig(Section):
 class NetworkConfig(Section):
     encoder: Factory | None = key(None, "module:factory of your own layers, before the hidden one")
     torso: Literal["nature", "impala"] = key(
-        "nature", "Three convolutions, or three residual stages of five each", BUILT_IN
+        "nature", "Three convolutions, or three residual stages of five each", BUILT_IN, neutral="nature"
     )
     channels: tuple[Count, Count, Count] = key(
         (32, 64, 64), "Width of the three convolutions or stages", BUILT_IN
@@ -103,7 +103,7 @@ class NetworkConfig(Section):
         True, "The policy and the value share all but the last layer", _is("algorithm", "ppo")
     )
     layer_norm: bool = key(False, "Normalise the hidden layer")
-    centre_input: bool = key(False, "Subtract the warm-up's mean input; vectors are also scaled")
+    centre_input: bool = key(False, "Centre and scale the input by the warm-up's", neutral=False)
     input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", ATARI, BUILT_IN, neutral=1)
     still_scale: Fraction = key(
         1.0, "Further factor on a stack's mean frame; below 1, motion stands out", ATARI, BUILT_IN, neutral=1
@@ -228,7 +228,15 @@ class EvalConfig(Section):
     greedy: bool = key(False, "Take the policy's likeliest action, not a drawn one", ON_POLICY)
     epsilon: Fraction = key(0.001, "Chance of a random action", When("eval.greedy"))
     max_episode_frames: EpisodeFrames = key(108_000, "Evaluation episodes are cut off here")
-    time_share: Fraction = key(0.1, "Share of the cores' time; 0 evaluates only at the end", incidental=True)
+    every_frames: Count | None = key(
+        None, "Evaluate at each multiple of this, not by the clock", incidental=True
+    )
+    time_share: Fraction = key(
+        0.1,
+        "Share of the cores' time; 0 evaluates only at the end",
+        When("eval.every_frames", not_),
+        incidental=True,
+    )
     threads: Count = key(1, "Environments emulated at once", ATARI, neutral=1, incidental=True)
 
 

@@ -105,8 +105,19 @@ class Page:
 class ActorStats:
     env_steps: int = 0
     episodes: int = 0
+    env_errors: int = 0
+    last_error: str = ""
     scores: list[float] = field(default_factory=list)  # of the latest episodes, unclipped
     update: int | None = None  # of the weights that it plays with
+
+
+@dataclass(frozen=True)
+class EvaluatorStats:
+    """Of the evaluation under way, or the last."""
+
+    episodes: int = 0
+    finished: int = 0
+    env_steps: int = 0
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ priorities.
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from torch import Tensor, nn
 from apexq_core.config import Config
 from apexq_core.maths import td
 from apexq_core.task import Spec
+
+REACH = 100  # of a support that is not set, at first: all that rewards within [-1, 1] can add up to
 
 Estimator = Callable[[Any], Tensor]  # states -> [B, A], or [B, A, width]
 
@@ -34,6 +37,22 @@ class Loss(NamedTuple):
     metrics: Mapping[str, Tensor] = {}
 
 
+@dataclass
+class Pass:
+    """A network as an objective gets it: call it with states for their estimates."""
+
+    module: Any
+    noise: Tensor | None = None
+    own_noise: tuple[Tensor, Tensor | None] | None = None  # states that get another draw, and that draw
+
+    def __post_init__(self) -> None:
+        self._prepared = self.module.prepared()
+
+    def __call__(self, states: Tensor) -> Tensor:
+        noise = self.own_noise[1] if self.own_noise and states is self.own_noise[0] else self.noise
+        return self.module.estimates(states, self._prepared, noise)
+
+
 class Objective(nn.Module):
     """Holds a function or an object of either origin. As part of the network, its state goes with that."""
 
@@ -48,7 +67,11 @@ class Objective(nn.Module):
     def forward(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
         """With one number as the loss."""
         loss, priorities, metrics = Loss(*self.rule(batch, online, target))
-        return Loss((batch.weight * loss).mean() if loss.ndim else loss, priorities.detach(), metrics)
+        if loss.shape not in ((), batch.weight.shape):
+            raise ValueError(f"the loss should be one number, or one for each sample, not {list(loss.shape)}")
+        return Loss(
+            (batch.weight * loss).mean() if loss.ndim else loss, priorities.detach().to(loss), metrics
+        )
 
 
 def make_objective(config: Config, spec: Spec) -> Objective:
@@ -81,25 +104,38 @@ class TemporalDifference:
 
 
 class Categorical(nn.Module):
-    """C51 (Bellemare et al., 2017). An estimate is the logits of evenly spaced returns."""
+    """C51 (Bellemare et al., 2017). An estimate is the logits of evenly spaced returns.
+
+    A support that is not set is stretched whenever the mean of a target falls outside it.
+    """
 
     support: Tensor
+    stretch: Tensor | None
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        assert config.network.atoms and config.network.support
-        self.width, self._double = config.network.atoms, config.learner.double
-        self.register_buffer("support", torch.linspace(*config.network.support, self.width), persistent=False)
+        assert config.network.atoms
+        self.width, self._double, ends = config.network.atoms, config.learner.double, config.network.support
+        self.register_buffer(
+            "support", torch.linspace(*(ends or (-REACH, REACH)), self.width), persistent=False
+        )
+        self.register_buffer("stretch", None if ends else torch.ones(()))
 
     def value(self, estimates: Tensor) -> Tensor:
-        return td.expected(estimates.log_softmax(dim=-1), self.support)
+        return td.expected(estimates.log_softmax(dim=-1), self._returns())
 
     def forward(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
         with torch.no_grad():
             priced = target(batch.next_state)
             best = self.value(online(batch.next_state) if self._double else priced).argmax(dim=1)
             mass = td.of_action(priced, best).log_softmax(dim=1).exp()
-            returns = batch.reward[:, None] + batch.discount[:, None] * self.support
+            returns = batch.reward[:, None] + batch.discount[:, None] * self._returns()
+            if self.stretch is not None and self.training:
+                furthest = (mass * returns).sum(dim=1).abs().max() / REACH
+                self.stretch.copy_(self.stretch.where(furthest < 1.01 * self.stretch, 1.25 * furthest))
         log_probs = td.of_action(online(batch.state), batch.action).log_softmax(dim=1)
-        error = td.divergence(td.project(returns, mass, self.support), log_probs)
-        return Loss(error, error, {"mean_q": td.expected(log_probs, self.support).mean()})
+        error = td.divergence(td.project(returns, mass, self._returns()), log_probs)
+        return Loss(error, error, {"mean_q": td.expected(log_probs, self._returns()).mean()})
+
+    def _returns(self) -> Tensor:
+        return self.support if self.stretch is None else self.support * self.stretch

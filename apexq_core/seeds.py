@@ -11,6 +11,7 @@ class Stream(IntEnum):
     LEARNER = 2
     EVALUATOR = 3
     EVAL_COMMAND = 4  # apart from EVALUATOR, so that `apexq eval` never replays games that chose the policy
+    USER_CODE = 5  # the global generators
 
 
 def generator(seed: int, stream: Stream, index: int = 0, incarnation: int = 0) -> np.random.Generator:

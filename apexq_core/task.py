@@ -1,6 +1,6 @@
 """What apexq needs from an environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -56,13 +56,14 @@ ATARI_STACK = 4
 
 
 class Outcome(NamedTuple):
-    """One step of G games. After an episode ends, the next step ignores its action and starts anew."""
+    """One step of G environments. After an episode ends, the next step ignores its action and starts anew."""
 
     frame: np.ndarray  # [G, H, W] uint8
     reward: np.ndarray  # [G] unclipped
     terminated: np.ndarray  # [G] bool
     truncated: np.ndarray  # [G] bool
     lives: np.ndarray  # [G]
+    errors: Mapping[int, str] = {}  # of those that raised: they show the start of a new episode
 
 
 class Games(Protocol):
@@ -74,6 +75,9 @@ class Games(Protocol):
 
     def recv(self) -> Outcome: ...
 
+    def close(self) -> None:
+        return
+
 
 class FilmedGame(Games, Protocol):
     steps_per_second: float
@@ -83,7 +87,14 @@ class FilmedGame(Games, Protocol):
 
 
 class Task(Protocol):
-    """A picklable recipe for games."""
+    """A picklable recipe for a game's environments."""
+
+    calls: int = 0  # to those that it has made, if they may be slow: each is a sign of life
+    reusable: bool = True  # whether one that has been played plays like a new one
+
+    def close(self) -> None:
+        """Close all that it has made. Any thread may call this."""
+        return
 
     @property
     def spec(self) -> Spec: ...

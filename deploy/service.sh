@@ -70,8 +70,8 @@ serve-head)
   wait $head
   ;;
 job)
-  run=$1 game=$2 && shift 2
-  if [ -e "$run/config.yaml" ]; then exec apexq resume "$run" "$@"; fi
+  run=$1 game=$2 && shift 2 # the folder is this job's own, and a container's home does not remember that
+  if [ -e "$run/config.yaml" ]; then exec apexq resume "$run" --trust "$@"; fi
   exec apexq train "$game" --out "$run" "$@"
   ;;
 *)

@@ -98,7 +98,8 @@ class Learner:
             saved = name if name in state.arrays else name.replace("average.", "online.", 1)
             tensor.copy_(torch.tensor(state.arrays[saved]))
         self.updates = state.version.update
-        self._needs_centre = self._config.network.centre_input and not self._networks["online"].centred
+        trained = any(each.any() for each in self._descent.optimizer.state["square"])
+        self._needs_centre = self._config.network.centre_input and not trained
 
     def _begin(self, index: Tensor, inserted: int) -> None:
         """Call before training on the stacks `index` [..., stack], when the run has that many transitions."""

@@ -47,10 +47,9 @@ def unknown_game(name: str) -> InputError:
     match = _NAME.fullmatch(" ".join(name.lower().split()))
     ids = [each for each, spec in registry.items() if "ale_py" not in str(spec.entry_point)]
     names = {each.lower(): each for each in {*roms.get_all_rom_ids(), *ids} - TWO_PLAYER}
-    nearest = difflib.get_close_matches(match[1] if match else name, names, n=1, cutoff=0.4)
-    return InputError(
-        f"unknown game {name!r}" + "".join(f"; did you mean {names[each]}?" for each in nearest)
-    )
+    nearest = _nearest(match[1] if match else name, names)
+    hint = "; name the package that registers it too, as in PACKAGE:ID" * bool(OWN_ENVIRONMENT.search(name))
+    return InputError(f"unknown game {name!r}" + (f"; did you mean {names[nearest]}?" if nearest else hint))
 
 
 def atari57() -> list[str]:
@@ -64,8 +63,12 @@ def _published() -> dict[str, tuple[float, float]]:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.4)
-    return f"; did you mean {nearest[0]}?" if nearest else ""
+    return f"; did you mean {nearest}?" if (nearest := _nearest(word, choices)) else ""
+
+
+def _nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Only what a slip of the fingers can explain: a wrong guess misleads."""
+    return next(iter(difflib.get_close_matches(word[:100], list(choices), n=1, cutoff=0.75)), None)
 
 
 def human_normalized(game: str, score: float) -> float | None:

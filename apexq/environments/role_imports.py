@@ -7,6 +7,7 @@ from pathlib import Path
 from apexq_core.errors import InputError
 
 ROLES = ("actors", "learner", "replay_server")
+HOME = Path(__file__).parents[2]  # holds apexq's packages
 
 
 def claim_role_packages() -> None:
@@ -14,13 +15,12 @@ def claim_role_packages() -> None:
 
     Ray puts the working folder first on every worker's path.
     """
-    home = Path(__file__).parents[2]
-    sys.path.insert(0, str(home))
+    sys.path.insert(0, str(HOME))
     try:
         for name in ROLES:
             module = importlib.import_module(name)
             origin = getattr(module, "__file__", None)
-            if origin is None or Path(origin).parent.resolve() != (home / name).resolve():
+            if origin is None or Path(origin).parent.resolve() != (HOME / name).resolve():
                 raise InputError(f"{origin or module} hides apexq's package {name!r}; please rename it")
     finally:
-        sys.path.remove(str(home))
+        sys.path.remove(str(HOME))

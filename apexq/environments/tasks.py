@@ -1,164 +1,132 @@
-"""From `env.id` and `network.encoder` to a task. A user's own code is found, tried and readied to travel."""
+"""From a config to its task, and what must be known of a game before it is played."""
 
-import importlib
 import math
-import sys
-import sysconfig
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from apexq.environments.names import unknown_game
-from apexq.environments.role_imports import ROLES, claim_role_packages
-from apexq_core.config import Config, EnvConfig
+from apexq.environments.role_imports import claim_role_packages
+from apexq.environments.user_code import blaming, factory, imported
+from apexq_core.config import Config
 from apexq_core.errors import InputError
 from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, Spec, Task
 
-
-class FrameSize(NamedTuple):
-    nbytes: int
-    stack: int
+TRIAL_STEPS, TRIAL_SECONDS = 30, 0.2  # of each play before a run
 
 
-def frame_size(game: str) -> FrameSize:
+class Facts(NamedTuple):
+    kind: str = "image"
+    nbytes: int = math.prod(ATARI_FRAME_SHAPE)  # of a frame
+    stack: int = ATARI_STACK
+    slowest_seconds: float = 0.0  # of its calls
+
+
+class _Tried(NamedTuple):
+    factory: Callable[..., Any]
+    spec: Spec
+    reusable: bool
+    slowest_seconds: float
+
+
+def facts(config: Config) -> Facts:
     """Only a game that is not Atari is started to find out."""
-    if EnvConfig(id=game).atari:
-        return FrameSize(math.prod(ATARI_FRAME_SHAPE), ATARI_STACK)
-    return FrameSize(math.prod(_environment(game, Path.cwd())[1].frame_shape), 1)
+    if config.env.atari:
+        return Facts()
+    tried = _tried(config.env.id, Path.cwd())
+    return Facts(tried.spec.state.kind, math.prod(tried.spec.frame_shape), 1, tried.slowest_seconds)
+
+
+def idle_keys(config: Config) -> dict[str, str]:
+    """The keys that do not apply to what the game shows, each with the key that is the reason."""
+    kind = facts(config).kind
+    idle = dict.fromkeys([] if kind == "image" else ["network.torso", "network.channels"], "env.id")
+    if kind == "discrete" or (kind == "image" and config.network.encoder):
+        idle["network.centre_input"] = "env.id" if kind == "discrete" else "network.encoder"
+    return idle
 
 
 def make_task(config: Config) -> Task:
-    """Raises InputError for whatever would fail in the roles."""
     claim_role_packages()
     from actors.atari import AtariTask
     from actors.gym import GymTask
 
-    name, encoder = config.network.encoder, None
-    if name is not None:
-        with _blaming(f"network.encoder={name}"):
-            module, _, attribute = name.partition(":")
-            encoder = getattr(_import(module), attribute)
-    task: Task
+    encoder = factory("network.encoder", config.network.encoder)
+    objective = factory("learner.objective", config.learner.objective)
     if config.env.atari:
-        task = AtariTask(config.env, encoder)
-    else:
-        factory, spec = _environment(config.env.id, Path.cwd())
-        task = GymTask(factory, replace(spec, encoder=encoder))
-    if config.network.torso != "nature" and task.spec.state.kind != "image":
-        raise InputError(f"network.torso={config.network.torso} needs images, and {config.env.id} shows none")
-    if encoder is not None:
-        with _blaming(f"network.encoder={name}"):
-            _try_network(config, task.spec)
-    return task
-
-
-def send_own_code_along(task: Task) -> None:
-    """Have Ray pickle the modules of the working folder by value, so that no node needs a copy."""
-    from ray import cloudpickle
-
-    installed = [Path(sysconfig.get_path(kind)).resolve() for kind in ("stdlib", "purelib", "platlib")]
-    own = {path.stem for path in Path.cwd().iterdir()} - {*ROLES, "apexq", "apexq_core"}
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in own and getattr(module, "__name__", None) == name:
-            parents = Path(getattr(module, "__file__", None) or "/").resolve().parents
-            if Path.cwd() in parents and not any(folder in parents for folder in installed):
-                cloudpickle.register_pickle_by_value(module)
-    with _blaming("the environment or the encoder cannot be sent to Ray's workers"):
-        cloudpickle.dumps(task)
+        return AtariTask(config.env, encoder, objective)
+    tried = _tried(config.env.id, Path.cwd())
+    spec = replace(tried.spec, encoder=encoder, objective=objective)
+    return GymTask(tried.factory, spec, config.recovery.retries, tried.reusable)
 
 
 @cache
-def _environment(game: str, folder: Path) -> tuple[Callable[..., Any], Spec]:
-    """For `module:factory`, a Gymnasium id, or `module:ID` where importing the module registers the id."""
+def _tried(game: str, folder: Path) -> _Tried:
+    """Raises InputError for whatever would fail in the roles, or teach them nothing."""
     claim_role_packages()
+    import gymnasium
+
+    from actors.gym_contract import spec_of
+
+    make = _maker(game)
+    with blaming(game), ExitStack() as stack:
+        start = time.monotonic()
+        if not isinstance(env := make(), gymnasium.Env):
+            raise InputError(f"it should make a gymnasium.Env, not {type(env).__name__}")
+        making_seconds = time.monotonic() - start
+        with closing(env):
+            spec, layer = spec_of(env), env
+            while isinstance(layer, gymnasium.Wrapper):
+                if "obs_rms" in vars(layer) and getattr(layer, "update_running_mean", True):
+                    raise InputError(
+                        f"{type(layer).__name__} keeps running statistics, which no trained policy can take "
+                        "with it. Remove it: apexq scales features itself"
+                    )
+                layer = layer.env
+        from actors.gym import GymTask
+
+        def another() -> gymnasium.Env:
+            if (other := make()).unwrapped is env.unwrapped:
+                raise InputError("it gives the same environment twice; each call must make a new one")
+            return other
+
+        reusable, seconds = _played(stack.enter_context(closing(GymTask(another, spec, retries=2))))
+    return _Tried(make, spec, reusable, max(making_seconds, seconds))
+
+
+def _played(task: Task) -> tuple[bool, float]:
+    """Whether a seed gives the same play a second time, and the seconds of the slowest call."""
+    games, plays, slowest = task.make(1, 1, TRIAL_STEPS), [], 0.0
+    for _ in range(2):
+        play, start, latest = [], time.monotonic(), time.monotonic()
+        while len(play) < 2 or (len(play) < TRIAL_STEPS and latest - start < TRIAL_SECONDS):
+            games.send(np.zeros(1, int))
+            seen = games.recv() if play else games.reset(np.zeros(1, np.int32))
+            play.append((seen.frame.tobytes(), seen.reward.item()))
+            slowest, latest = max(slowest, time.monotonic() - latest), time.monotonic()
+        plays.append(play)
+    return all(one == other for one, other in zip(*plays, strict=False)), slowest
+
+
+def _maker(game: str) -> Callable[..., Any]:
+    """For `module:factory`, a Gymnasium id, or `module:ID` where importing the module registers the id."""
     import gymnasium
     from gymnasium.envs.registration import load_env_creator
 
-    from actors.gym import GymTask, spec_of
-
     module, _, name = game.rpartition(":")
-    with _blaming(game):
-        imported = _import(module) if module else None
-        if imported is not None and name not in gymnasium.registry:
-            factory = getattr(imported, name)
-    if name in gymnasium.registry:
-        with _blaming(game):  # the registration travels too, as workers have not run it
-            registered = gymnasium.spec(name)
-            entry = registered.entry_point
-            creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
-            factory = partial(
-                gymnasium.make, replace(registered, entry_point=creator), disable_env_checker=True
-            )
-    elif imported is None:
+    if not module and name not in gymnasium.registry:
         raise unknown_game(game)
-    with _blaming(game):
-        if not isinstance(env := factory(), gymnasium.Env):
-            raise InputError(f"it should make a gymnasium.Env, not {type(env).__name__}")
-        with closing(env):
-            spec = spec_of(env)
-            _try_games(GymTask(lambda: env, spec))
-    return factory, spec
-
-
-def _try_games(task: Task) -> None:
-    import numpy as np
-
-    games = task.make(1, 1, 10)
-    games.reset(np.zeros(1, np.int32))
-    games.send(np.zeros(1, int))
-    games.recv()
-
-
-def _try_network(config: Config, spec: Spec) -> None:
-    import torch
-
-    from apexq_core.networks.actor_critic import ActorCritic
-    from apexq_core.networks.build import make_network
-
-    with torch.random.fork_rng(devices=[]):
-        network = make_network(config, spec)
-    network = network.policy if isinstance(network, ActorCritic) else network
-    network(torch.zeros(3, spec.stack, *spec.frame_shape, dtype=torch.uint8)).sum().backward()
-    for name, parameter in network.named_parameters():
-        if name.startswith("encoder.") and parameter.requires_grad and parameter.grad is None:
-            raise InputError(f"{name} has no part in the output; remove it, or set requires_grad=False")
-
-
-def _import(module: str) -> ModuleType:
-    """The working folder comes first, as it does for `python -m`."""
-    if module.partition(".")[0] in ROLES:
-        raise InputError(f"{module!r} is the name of one of apexq's packages; please rename yours")
-    folder = str(Path.cwd())
-    sys.path.insert(0, folder)
-    try:
-        importlib.invalidate_caches()
-        return importlib.import_module(module)
-    finally:
-        sys.path.remove(folder)
-
-
-@contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    """An error in a user's code is a mistake in the input."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{what}: {error}") from None
-    except Exception as error:
-        places = [f" ({each.filename}:{each.lineno})" for each in traceback.extract_tb(error.__traceback__)]
-        own = [place for place in places if str(Path.cwd()) in place and "site-packages" not in place]
-        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        raise InputError(f"{what}: {cause}{own[-1] if own else ''}") from error
-
-
-def objective_settings(config: Config) -> dict[str, Any]:
-    return {}
-
-
-def idle_keys(config: Config) -> set[str]:
-    return set()
+    with blaming(game):
+        own = imported(module) if module else None
+        if name not in gymnasium.registry:
+            return getattr(own, name)
+        registered = gymnasium.spec(name)  # the registration travels too, as workers have not run it
+        entry = registered.entry_point
+        creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        return partial(gymnasium.make, replace(registered, entry_point=creator), disable_env_checker=True)

@@ -23,10 +23,12 @@ def band(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     return x, np.array([np.interp(x, *curve) for curve in curves])
 
 
-def chart(groups: Sequence[tuple[str, Sequence[Curve]]], x_label: str) -> dict[str, Any]:
-    """Each group is a colour and its seeds' curves."""
-    groups = [(colour, [_thinned(curve) for curve in curves]) for colour, curves in groups]
-    xs, ys = (np.concatenate(each) for each in zip(*(c for _, curves in groups for c in curves), strict=True))
+def chart(groups: Sequence[tuple[str, Sequence[Curve], int]], x_label: str) -> dict[str, Any]:
+    """Each group is a colour, its seeds' curves, and how many of the first of those go into its mean."""
+    groups = [(colour, [_thinned(curve) for curve in curves], pooled) for colour, curves, pooled in groups]
+    xs, ys = (
+        np.concatenate(each) for each in zip(*(c for _, curves, _ in groups for c in curves), strict=True)
+    )
     x_ticks, y_ticks = _ticks(0, xs.max()), _ticks(ys.min(), ys.max())
 
     def across(x: Any) -> Any:
@@ -39,10 +41,11 @@ def chart(groups: Sequence[tuple[str, Sequence[Curve]]], x_label: str) -> dict[s
         return " ".join(f"{a:g},{b:g}" for a, b in zip(across(x).tolist(), down(y).tolist(), strict=True))
 
     series = []
-    for colour, curves in groups:
-        x, values = band(curves) if len(curves) > 1 else (curves[0].x, curves[0].y[None])
+    for colour, curves, pooled in groups:
+        x, values = band(curves[:pooled]) if pooled > 1 else (curves[0].x, curves[0].y[None])
+        x, values = (x, values) if pooled else (x[:0], values[:, :0])
         outline = np.concatenate([x, x[::-1]]), np.concatenate([values.min(axis=0), values.max(axis=0)[::-1]])
-        seeds = [points(*curve) for curve in curves if len(curves) > 1]
+        seeds = [points(*curve) for curve in curves if len(curves) > 1 or not pooled]
         mean = values.mean(axis=0)
         end = points(x[-1:].repeat(2), mean[-1:].repeat(2))  # a line of no length shows as a dot
         series.append(

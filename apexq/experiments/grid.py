@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from apexq.settings import values as settings
 from apexq.settings.values import Settings
 from apexq_core.errors import InputError
 
-MAX_RUNS = 100_000
+MAX_RUNS = 10_000
 MAX_NAME = 200
 
 
@@ -20,6 +21,7 @@ class Cell(NamedTuple):
     name: str  # of its run folder
     preset: str
     settings: Settings
+    file: Settings  # under those
 
 
 def parse_seeds(text: str | None) -> list[int] | None:
@@ -28,10 +30,11 @@ def parse_seeds(text: str | None) -> list[int] | None:
         return None
     seeds: list[int] = []
     for part in re.split(r"[\s,]+", text.strip(" ,")):
-        match = re.fullmatch(r"(\d+)(?:-(\d+))?", part)
+        match = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", part)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, -1)
-        if not 0 <= last - first < MAX_RUNS:
+        if last < first:
             raise InputError(f"--seeds {text}: expected a list such as 0,1,2 or a range such as 0-4")
+        _check_size(len(seeds) + last - first + 1)
         seeds += range(first, last + 1)
     return seeds
 
@@ -70,6 +73,7 @@ def grid(
             raise InputError(f"{key} needs a list of values to try")
     if "env.id" in changes:
         raise InputError("name the games without env.id=")
+    _check_size(len(games) * math.prod(map(len, axes.values())))
     named = [settings.from_mapping({"env.id": game}) for game in games]
     cells: dict[str, Cell] = {}
     for backwards in itertools.product(*reversed(axes.values())):
@@ -78,10 +82,13 @@ def grid(
         for game in named:
             chosen = from_file | game | changes | own
             name = _name(game, point | {"seed": chosen.get("seed", 0)})
-            cells[name] = Cell(name, point.get("preset", preset), chosen)
-        if len(cells) > MAX_RUNS:
-            raise InputError(f"the sweep has more than {MAX_RUNS:,} runs")
+            cells[name] = Cell(name, point.get("preset", preset), game | changes | own, from_file)
     return list(cells.values())
+
+
+def _check_size(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(f"the sweep would have {runs:,} runs; the most is {MAX_RUNS:,}")
 
 
 def _name(game: Settings, point: Settings) -> str:

@@ -11,8 +11,18 @@ from typing import Any
 
 import jinja2
 
+from apexq.console import warn
+from apexq.environments.names import human_normalized
 from apexq.experiments import charts
-from apexq.experiments.comparison import Run, differing_keys, find_runs, variants
+from apexq.experiments.comparison import (
+    IDLE,
+    Run,
+    common_frames,
+    differing_keys,
+    find_runs,
+    score_at,
+    variants,
+)
 from apexq_core.maths.statistics import interquartile_mean_across
 
 # Okabe and Ito's colours, which people with a colour deficiency can tell apart.
@@ -21,21 +31,33 @@ LABEL_KEYS = 3  # a variant is named by its settings if so few differ
 
 
 def write_report(places: Sequence[str | os.PathLike[str]], path: Path) -> None:
-    runs = find_runs(places)
+    runs, unread = find_runs(places)
+    for name, reason in unread.items():
+        warn(f"{name} is left out: {reason}")
     keys = differing_keys(runs)
+    groups = variants(runs, keys)
+    for game in {run.game for run in runs}:
+        frames = common_frames([run for run in group if run.game == game] for group in groups)
+        for run in (run for run in runs if run.game == game):
+            score = score_at(run, frames)
+            run.figures["compared_at_frames"] = frames and int(frames)
+            run.figures["compared_score"], run.figures["left_out"] = (
+                (None, score) if isinstance(score, str) else (score, None)
+            )
     if path.suffix == ".csv":
-        _write_table(runs, keys, path)
+        _write_table(runs, unread, keys, path)
     else:
-        path.write_text(_page(runs, keys), encoding="utf-8", errors="replace")
+        path.write_text(_page(groups, unread, keys), encoding="utf-8", errors="replace")
 
 
-def _write_table(runs: list[Run], keys: list[str], path: Path) -> None:
+def _write_table(runs: list[Run], unread: dict[str, str], keys: list[str], path: Path) -> None:
     rows = [
         {"run": run.name, "game": run.game, "seed": run.settings["seed"]}
-        | {key: _setting(run.settings[key]) for key in keys}
+        | {key: _setting(run.settings.get(key, IDLE)) for key in keys}
         | {name: value for name, value in run.figures.items() if name != "curve"}
         for run in runs
     ]
+    rows += [{"run": name, "status": "unreadable", "left_out": reason} for name, reason in unread.items()]
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
@@ -53,8 +75,9 @@ def _setting(value: object) -> object:
     return value if number or isinstance(value, str) else json.dumps(value)
 
 
-def _page(runs: list[Run], keys: list[str]) -> str:
-    groups = [_variant(number, members, keys) for number, members in enumerate(variants(runs, keys))]
+def _page(members: list[list[Run]], unread: dict[str, str], keys: list[str]) -> str:
+    runs = [run for group in members for run in group]
+    groups = [_variant(number, group, keys) for number, group in enumerate(members)]
     games = [_game(name, groups) for name in sorted({run.game for run in runs})]
     bars = [
         value
@@ -73,6 +96,7 @@ def _page(runs: list[Run], keys: list[str]) -> str:
     return environment.get_template("report.html").render(
         runs=runs,
         keys=keys,
+        left_out={run.name: run.figures["left_out"] for run in runs if run.figures["left_out"]} | unread,
         variants=groups,
         games=games,
         iqm_range=(min([0, *bars]), max([1, *bars])),
@@ -84,10 +108,11 @@ def _page(runs: list[Run], keys: list[str]) -> str:
 def _variant(number: int, runs: list[Run], keys: list[str]) -> dict[str, Any]:
     by_game: dict[str, list[float]] = {}
     for run in runs:
-        if (normalized := run.figures["human_normalized"]) is not None:
+        score = run.figures["compared_score"]
+        if score is not None and (normalized := human_normalized(run.game, score)) is not None:
             by_game.setdefault(run.game, []).append(normalized)
     iqm, interval = interquartile_mean_across(list(by_game.values())) if by_game else (None, None)
-    values = ", ".join(f"{key}={_setting(runs[0].settings[key])}" for key in keys)
+    values = ", ".join(f"{key}={_setting(runs[0].settings.get(key, IDLE))}" for key in keys)
     return {
         "label": (values or "all runs") if len(keys) <= LABEL_KEYS else f"settings {number + 1}",
         "colour": COLOURS[number] if number < len(COLOURS) else f"hsl({number * 137 % 360} 60% 45%)",
@@ -102,18 +127,34 @@ def _variant(number: int, runs: list[Run], keys: list[str]) -> dict[str, Any]:
 def _game(name: str, groups: list[dict[str, Any]]) -> dict[str, Any]:
     legend, curves = [], []
     for group in groups:
-        if scored := [
+        scored = [
             run.figures for run in group["runs"] if run.game == name and run.figures["score"] is not None
-        ]:
-            legend.append(group | {"seeds": len(scored), "score": fmean(each["score"] for each in scored)})
-            curves.append((group["colour"], [each["curve"] for each in scored]))
+        ]
+        compared = [each for each in scored if not each["left_out"]]
+        if compared:
+            score, frames = (
+                fmean(each["compared_score"] for each in compared),
+                compared[0]["compared_at_frames"],
+            )
+            legend.append(group | {"seeds": len(compared), "score": score, "frames": frames})
+        if scored:
+            curves.append(
+                (
+                    group["colour"],
+                    [each["curve"] for each in compared + [each for each in scored if each["left_out"]]],
+                    len(compared),
+                )
+            )
     if not curves:
         return {"name": name, "legend": [], "charts": []}
-    longest = max(curve[-1, 1] for _, seeds in curves for curve in seeds)
+    longest = max(curve[-1, 1] for _, seeds, _ in curves for curve in seeds)
     unit, size = ("hours", 3600) if longest > 7200 else ("minutes", 60) if longest > 120 else ("seconds", 1)
     drawn = [
         charts.chart(
-            [(colour, [charts.Curve(c[:, column] / by, c[:, 2]) for c in seeds]) for colour, seeds in curves],
+            [
+                (colour, [charts.Curve(c[:, column] / by, c[:, 2]) for c in seeds], pooled)
+                for colour, seeds, pooled in curves
+            ],
             label,
         )
         for column, by, label in ((0, 1, "frames"), (1, size, f"wall-clock {unit}"))

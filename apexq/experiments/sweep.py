@@ -11,13 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from apexq import api
+from apexq.console import say
 from apexq.experiments.grid import Cell
+from apexq.experiments.report import write_report
 from apexq.monitoring import boards
-from apexq.runtime.on_ray.session import actor_room, joined
+from apexq.runtime.on_ray.session import actor_room, cluster_address, joined
 from apexq.settings import values as settings
 from apexq.settings.machine import SHARE_VARIABLE, Machine, this_machine
-from apexq.settings.resolve import Resolved, resolve
+from apexq.settings.resolve import FileLayer, Resolved, idle_because, resolve
+from apexq.settings.scopes import declared
+from apexq.storage.lock import FolderLock
+from apexq.storage.outputs import output_file
 from apexq.storage.run_folder import RunFolder
 from apexq.training.interrupts import Interrupts
 from apexq.training.resuming import already_stopped
@@ -29,7 +33,7 @@ CORES_FOR_A_GPU_RUN = 8
 
 class Sweep:
     def __init__(self, folder: Path, cells: list[Cell], address: str | None, quiet: bool) -> None:
-        self._folder, self._cells, self._address, self._quiet = folder, cells, address, quiet
+        self._folder, self._cells, self._address, self._quiet = folder, cells, cluster_address(address), quiet
         self._statuses: dict[str, str] = {}
 
     def run(self, at_once: int | None) -> list[dict[str, Any]]:
@@ -41,15 +45,14 @@ class Sweep:
         todo = [cell for cell in self._cells if not self._is_done(cell, machine)]
         self._statuses = {cell.name: "finished" for cell in self._cells}
         at_once = _room(todo, machine, at_once)
-        boards.check_redis(self._cells[0].settings.get("redis_url"))
+        boards.check_redis((self._cells[0].file | self._cells[0].settings).get("redis_url"))
         if (self._folder / "config.yaml").exists():
             raise InputError(f"{self._folder} is a run folder; give the sweep its own")
         try:
             (self._folder / "logs").mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot create {self._folder}: {error.strerror}") from None
-        with closing(guard := RunFolder(self._folder / "logs")), Interrupts() as interrupts:
-            guard.lock()
+        with closing(FolderLock(self._folder / "logs")), Interrupts() as interrupts:
             self._say(f"{len(self._cells)} runs in {self._folder}: {len(todo)} to do, {at_once} at a time.")
             self._run_all(deque(todo), at_once, interrupts)
             self._report()
@@ -64,13 +67,9 @@ class Sweep:
         if not (folder.path / "config.yaml").exists():
             return False
         saved, free = settings.of(settings.validate(folder.settings())), {*auto, *folder.auto(), "redis_url"}
-        for key, value in settings.of(config).items():
-            if (
-                value != saved[key]
-                and key not in free
-                and not key.startswith(("stop.", "checkpoint.", "recovery."))
-            ):
-                raise InputError(f"{folder.path} has {key}={saved[key]}, not {value}; use another --out")
+        for key, value in settings.in_force(config).items():
+            if value != saved.get(key) and key not in free and not declared(key).incidental:
+                raise InputError(f"{folder.path} has {key}={saved.get(key)}, not {value}; use another --out")
         return already_stopped(config, None, folder.summary()) is not None
 
     def _run_all(self, waiting: deque[Cell], at_once: int, interrupts: Interrupts) -> None:
@@ -94,13 +93,20 @@ class Sweep:
                 process.terminate()
 
     def _start(self, cell: Cell, at_once: int) -> subprocess.Popen[bytes]:
-        path, chosen = (self._folder / cell.name).absolute(), dict(cell.settings)
+        path, config = (
+            (self._folder / cell.name).absolute(),
+            _resolved(cell, replace(this_machine(), cluster_cores=1)).config,
+        )
+        chosen = {
+            key: value for key, value in (cell.file | cell.settings).items() if not idle_because(key, config)
+        }
         environ = os.environ | {SHARE_VARIABLE: str(at_once)}
         if url := chosen.pop("redis_url", None):  # a command line would show its password
             environ["APEXQ_REDIS_URL"] = url
         if (path / "config.yaml").exists():
-            stop = settings.of(_resolved(cell, replace(this_machine(), cluster_cores=1)).config)
-            chosen |= {key: value for key, value in stop.items() if key.startswith("stop.")}
+            chosen |= {key: value for key, value in settings.of(config).items() if key.startswith("stop.")}
+            # What the sweep names needs no trust, and what only the folder names is not called.
+            chosen |= {**config.own_code, "redis_url": None}
             words = ["resume", str(path)]
         else:
             words = ["train", chosen.pop("env.id"), "--preset", cell.preset, "--out", str(path)]
@@ -133,7 +139,8 @@ class Sweep:
     def _report(self) -> None:
         runs = [path for cell in self._cells if ((path := self._folder / cell.name) / "config.yaml").exists()]
         for name in ("report.html", "results.csv") if runs else ():
-            api.report(runs, self._folder / name)
+            with output_file(self._folder / name, Path(name).suffix) as path:
+                write_report(runs, path)
             self._say(f"Wrote {self._folder / name}")
 
     def _log(self, name: str) -> Path:
@@ -141,11 +148,11 @@ class Sweep:
 
     def _say(self, text: str) -> None:
         if not self._quiet:
-            print(text, flush=True)
+            say(text)
 
 
 def _resolved(cell: Cell, machine: Machine) -> Resolved:
-    return resolve(cell.preset, [cell.settings], machine)
+    return resolve(cell.preset, [FileLayer(cell.file), cell.settings], machine)
 
 
 def _room(cells: list[Cell], machine: Machine, wanted: int | None) -> int:

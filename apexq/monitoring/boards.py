@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
+from urllib.parse import urlsplit
 
 from apexq.monitoring.terminal import bottleneck, fields
 from apexq.settings import values as settings
+from apexq.storage.files import read_object, write_object
 from apexq.storage.records import Line
-from apexq.storage.run_folder import RunFolder, read_object
+from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 from apexq_core.keys import without_password
@@ -24,6 +26,22 @@ TIMEOUT_SECONDS = 2
 LIVE_SECONDS = 15  # in Redis, a run that has been silent for longer is taken for dead
 KEEP_SECONDS = 30 * 86_400
 _PREFIX = "apexq:status:"
+# What a status holds beside the metrics.
+SUMMARY_KEYS = {
+    "format",
+    "run",
+    "status",
+    "stopped_by",
+    "error",
+    "evaluation",
+    "best_evaluation",
+    "evaluating",
+    "bottleneck",
+    "shown",
+    "id",
+    "actor_limit",
+    "paced",
+}
 
 
 class Board(Protocol):
@@ -53,11 +71,18 @@ def run_id(path: Path) -> str:
 class FolderBoard:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._status, self._request = folder.path / ".status.json", folder.path / ".actors.json"
+
+    @property
+    def _status(self) -> Path:
+        return self._folder.path / ".status.json"
+
+    @property
+    def _request(self) -> Path:
+        return self._folder.path / ".actors.json"
 
     def publish(self, status: Line) -> None:
         if status["status"] == "running":
-            _replace(self._status, status)
+            write_object(self._status, status, durable=False)
         else:
             self._status.unlink(missing_ok=True)
 
@@ -73,13 +98,12 @@ class FolderBoard:
         config = settings.validate(folder.settings())
         if not (summary := folder.summary()):
             raise InputError(f"{folder.path} {'is starting' if live else 'ended before it had started'}")
-        if live or summary["status"] == "running":
-            summary["status"] = "starting" if live else "lost"
+        summary["status"] = "starting" if live else folder.status(summary)
         return for_people(summary | {"run": str(folder.path)}, config)
 
     def request(self, actors: int) -> None:
         try:
-            _replace(self._request, {"actors": actors})
+            write_object(self._request, {"actors": actors}, durable=False)
         except OSError as error:
             raise InputError(f"cannot write in {self._folder.path}: {error.strerror}") from None
 
@@ -140,7 +164,7 @@ def check_redis(given: str | None) -> None:
 def find(run: str, given_url: str | None) -> Board:
     """A folder here wins over the environment's Redis, and a Redis that is given wins over both."""
     folder, url = RunFolder(Path(run).expanduser()), redis_url(given_url)
-    if url is None or (given_url is None and (folder.path / "config.yaml").is_file()):
+    if url is None or (given_url is None and folder.holds_a_run):
         return FolderBoard(folder)
     with _reaching(url), _client(url) as client:
         ids = sorted({key.decode().removeprefix(_PREFIX) for key in client.scan_iter(f"{_PREFIX}*", 1000)})
@@ -156,12 +180,13 @@ def find(run: str, given_url: str | None) -> Board:
 
 
 def _client(url: str) -> "Redis":
-    """A password in the URL wins over the environment's."""
+    """A password in the URL wins. The environment's is for the environment's server, if it names one."""
     from redis import Redis
 
-    password = os.environ.get("APEXQ_REDIS_PASSWORD")
     try:
-        if not password and (file := os.environ.get("APEXQ_REDIS_PASSWORD_FILE")):
+        own = _server(url) == _server(redis_url(None) or url)
+        password = os.environ.get("APEXQ_REDIS_PASSWORD") if own else None
+        if own and not password and (file := os.environ.get("APEXQ_REDIS_PASSWORD_FILE")):
             password = Path(file).read_text(encoding="utf-8-sig").strip()
         limits = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
         return Redis.from_url(url, password=password, **limits)
@@ -173,6 +198,12 @@ def _client(url: str) -> "Redis":
         ) from None
 
 
+def _server(url: str) -> tuple[object, ...]:
+    parts = urlsplit(url)
+    host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname
+    return (parts.scheme, host, parts.port or 6379) if host else (parts.path,)
+
+
 @contextmanager
 def _reaching(url: str) -> Iterator[None]:
     from redis import AuthenticationError, RedisError
@@ -181,13 +212,8 @@ def _reaching(url: str) -> Iterator[None]:
         yield
     except AuthenticationError:
         where = without_password(url)
-        raise InputError(f"Redis at {where} wants another password; set APEXQ_REDIS_PASSWORD") from None
+        raise InputError(
+            f"Redis at {where} wants another password; set APEXQ_REDIS_PASSWORD, and APEXQ_REDIS_URL to this server or to nothing"
+        ) from None
     except RedisError as error:
         raise InputError(f"Redis at {without_password(url)} does not answer: {error}") from None
-
-
-def _replace(path: Path, value: Line) -> None:
-    """Whole for readers, but not synced: it is of no use after a crash."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    partial.write_text(json.dumps(value), encoding="utf-8")
-    partial.replace(path)

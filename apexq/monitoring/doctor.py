@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from apexq.monitoring import boards
-from apexq.runtime.on_ray.session import joined
+from apexq.runtime.on_ray.session import cluster_address, joined
 from apexq.settings.machine import this_machine
 from apexq_core.errors import InputError
 from apexq_core.keys import without_password
@@ -21,6 +21,7 @@ Findings = dict[str, Any]
 
 def examine(address: str | None, given_url: str | None) -> Findings:
     """This machine or, with `address`, every node of the cluster."""
+    address = cluster_address(address)
     nodes = [probe()] if address is None else _probe_cluster(address)
     problems = [f"{node['host']}: {node['problem']}" for node in nodes if node["problem"]]
     for name in ("python", *PACKAGES):
@@ -48,9 +49,11 @@ def probe() -> Findings:
 
         try:
             torch.ones(8, 8, device="cuda").matmul(torch.ones(8, 8, device="cuda")).cpu()
-            gpu = f"{torch.cuda.get_device_name()}, {machine.gpu_bytes / 1e9:.0f} GB"
+            gpu = f"{torch.cuda.get_device_name()}, {machine.gpu_bytes / 1e9:.0f} GB free"
         except RuntimeError as error:
             problem = f"the GPU does not answer: {str(error).splitlines()[0]}"
+    elif machine.gpu_problem:
+        problem = machine.gpu_problem
     elif any(Path("/dev").glob("nvidia[0-9]*")):
         problem = "it has an NVIDIA GPU that torch cannot use; check torch's build and CUDA_VISIBLE_DEVICES"
     return {

@@ -23,6 +23,7 @@ COMMON = {
     "actors": "Actors that are playing",
     "actors_wanted": "Actors asked for",
     "restarts": "Roles restarted after a failure",
+    "env_errors": "Environments of the actors that raised, and were replaced",
     "replay_size": "Transitions in the replay; in PPO and TRPO, those that wait for the learner",
     "replay_bytes": "Their frames, rows and priorities",
     "dropped_priorities": "Priorities that came back after their transition was evicted",

@@ -1,12 +1,18 @@
 """Shows a run's progress: a live table on a terminal, plain lines anywhere else."""
 
+import math
+import shlex
+import shutil
+import sys
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
+from apexq.console import Outlet
 from apexq.storage.records import Line
 from apexq_core.config import Config
 
@@ -16,7 +22,8 @@ NOTABLE_WAIT = 0.05  # share of the time
 class Progress:
     def __init__(self, config: Config, quiet: bool) -> None:
         self._config = config
-        self._console = Console(quiet=quiet, markup=False, emoji=False, highlight=False)
+        outlet: Any = Outlet(sys.stdout)
+        self._console = Console(file=outlet, quiet=quiet, markup=False, emoji=False, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False) if self._console.is_interactive else None
 
     def begin(self, folder: Path, frames: int | None) -> None:
@@ -24,7 +31,7 @@ class Progress:
         config, actors = self._config, self._config.actors
         start = "" if frames is None else f" from frame {frames:,}"
         self.say(
-            f"Training {config.env.id} in {folder}{start}: {actors.count} × {actors.envs} games, "
+            f"Training {config.env.id} in {folder}{start}: {actors.count} × {actors.envs} environments, "
             f"learner on {config.learner.device}. Ctrl-C saves and stops."
         )
 
@@ -44,36 +51,68 @@ class Progress:
         elif logged:
             self.say(" | ".join(f"{name} {value}" for name, value in shown.items()))
 
+    def end(self, summary: Line) -> None:
+        self.close()
+        reason, latest = summary["stopped_by"], summary["evaluation"]
+        text = "Interrupted" if reason == "signal" else f"Reached stop.{reason}"
+        text += f" after {summary['seconds']:,.0f} s and {summary['frames']:,} frames."
+        if not summary["updates"]:
+            start = "its first rollout" if self._config.method.on_policy else "replay.warmup"
+            text += f" The policy is untrained: the run ended within {start}."
+        if latest:
+            text += f" Score {latest['mean']:,.1f} over {len(latest['scores'])} episodes."
+        folder = shlex.quote("./" * summary["run"].startswith("-") + summary["run"])
+        advice = (
+            f"To go on:\n{command()} resume"
+            if reason == "signal"
+            else f"To watch it play:\n{command()} video --out game.mp4"
+        )
+        self.say(f"{text} Saved in {summary['run']}. {advice} {folder}")
+
     def close(self) -> None:
         if self._live is not None:
             self._live.stop()
 
 
+def command() -> str:
+    """How this installation is called from the user's shell."""
+    script, found = Path(sys.executable).with_name("apexq"), shutil.which("apexq")
+    if not script.exists():
+        return "apexq" if found else f"{shlex.quote(sys.executable)} -m apexq"
+    if found and script.samefile(found):
+        return "apexq"
+    return shlex.quote(str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script))
+
+
 def fields(line: Line, config: Config) -> dict[str, str]:
-    """A line of metrics, for people."""
-    left, bound = _seconds_left(line, config), "" if config.stop.score is None else "at most "
+    """A summary, for people."""
     actors, wanted = line["actors"], line.get("actors_wanted") or line["actors"]
-    fill = line["replay_size"] / config.replay.capacity
     if config.method.on_policy:
-        method = {
-            "policy": f"KL {_number(line['kl'], 4)}, entropy {_number(line['entropy'], 2)}",
-            "lag": _number(line["rollout_lag"], 0),
-        }
+        policy = f"KL {_number(line['kl'], 4)}, entropy {_number(line['entropy'], 2)}"
+        method = {"policy": f"{policy}, lag {_number(line['rollout_lag'], 0)}"}
     else:
-        method = {
-            "replay": f"{fill:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB",
-            "ratio": _number(line["replay_ratio"], 2),
-        }
+        fill = (
+            f"{line['replay_size'] / config.replay.capacity:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB"
+        )
+        method = {"replay": f"{fill}, ratio {_number(line['replay_ratio'], 2)}"}
     shown = {
-        "time": _clock(line["seconds"]) + ("" if left is None else f", {bound}{_clock(left)} left"),
+        "time": _clock(line["seconds"]),
+        "goal": _goal(line, config),
+        "score": f"{_number(line['eval_score'], 1)} in evaluation, {_number(line['train_score'], 1)} while exploring",
         "frames": f"{line['frames']:,} ({line['frames_per_second']:,.0f}/s)",
         "updates": f"{line['updates']:,} ({line['updates_per_second']:,.0f}/s)",
         **method,
-        "score": f"{_number(line['eval_score'], 1)} (actors {_number(line['train_score'], 1)})",
         "actors": f"{actors} of {wanted}",
-        "waiting": _waiting(line),
+        "bottleneck": _bottleneck_text(line, config),
     }
-    return shown | ({"restarts": str(line["restarts"])} if line.get("restarts") else {})
+    if now := line.get("evaluating"):
+        purpose = " to confirm a score" * now["confirming"]
+        shown["evaluating"] = (
+            f"{now['finished']} of {now['episodes']} episodes done{purpose}, {now['env_steps']:,} steps"
+            if now["episodes"]
+            else "starting"
+        )
+    return shown | {name: str(line[name]) for name in ("restarts", "env_errors") if line.get(name)}
 
 
 def bottleneck(line: Line) -> str | None:
@@ -83,25 +122,46 @@ def bottleneck(line: Line) -> str | None:
     return "learner" if line["actor_wait"] > line["learner_wait"] else "actors"
 
 
-def _seconds_left(line: Line, config: Config) -> float | None:
-    stop, limits = config.stop, []
+def _goal(line: Line, config: Config) -> str:
+    """A budget says nothing of how long a score will take, so a run with that goal shows no time left."""
+    stop, rate, latest = config.stop, line["frames_per_second"], line["eval_score"]
+    if stop.score is not None:
+        gap = (
+            ""
+            if latest is None
+            else "; reached"
+            if latest >= stop.score
+            else f"; {stop.score - latest:,.3g} to go"
+        )
+        return f"a score of {stop.score:,g} over {config.eval.confirm_episodes} episodes{gap}"
+    budgets = []  # the seconds left, the name, and the share that is done
     if stop.minutes is not None:
-        limits.append(stop.minutes * 60 - line["seconds"])
-    if stop.frames is not None and line["frames_per_second"]:
-        limits.append((stop.frames - line["frames"]) / line["frames_per_second"])
-    return max(0, min(limits)) if limits and line.get("status", "running") == "running" else None
+        budgets.append(
+            (
+                stop.minutes * 60 - line["seconds"],
+                f"{stop.minutes:,g} minutes",
+                line["seconds"] / stop.minutes / 60,
+            )
+        )
+    if stop.frames is not None:
+        left = (stop.frames - line["frames"]) / rate if rate and line["loss"] is not None else math.inf
+        budgets.append((left, f"{stop.frames:,} frames", line["frames"] / stop.frames))
+    if not budgets:
+        return "none; Ctrl-C ends the run"
+    left, name, share = min(budgets)
+    known = line["status"] == "running" and 0 < left < math.inf
+    return f"{name}; {min(share, 1):.0%} done" + (f", about {_clock(left)} left" if known else "")
 
 
-def _waiting(line: Line) -> str:
+def _bottleneck_text(line: Line, config: Config) -> str:
     if not line["actors"]:
-        return "for the processes to start"
+        return "starting the processes"
     if line["loss"] is None:
-        return "learner, for the first rollout" if "kl" in line else "learner, for the warm-up"
-    if (slower := bottleneck(line)) is None:
-        return "neither"
-    return (
-        f"actors {line['actor_wait']:.0%}" if slower == "learner" else f"learner {line['learner_wait']:.0%}"
-    )
+        warmup = f"filling the replay: {line['replay_size']:,} of {config.replay.warmup:,}"
+        return "playing the first rollout" if config.method.on_policy else warmup
+    if (slower := bottleneck(line)) == "learner":
+        return f"the learner (actors idle {line['actor_wait']:.0%} of the time)"
+    return f"the actors (learner idle {line['learner_wait']:.0%} of the time)" if slower else "none"
 
 
 def _clock(seconds: float) -> str:

@@ -30,6 +30,7 @@ class WeightsAndBiases:
                 name=folder.resolve().name,
                 id=id_file.read_text().strip(),
                 resume="allow",
+                reinit="create_new",  # the program may have a run of its own
                 dir=folder,
                 # The command line may hold Redis's password, and the console is the driver's own.
                 settings=wandb.Settings(console="off", quiet=True, x_disable_meta=True),

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from apexq.console import warn
+from apexq.environments import trust as trusted
 from apexq.environments.tasks import make_task
-from apexq.settings import sizing
 from apexq.settings import values as settings
 from apexq.settings.machine import this_machine
 from apexq.settings.resolve import refuse_idle
+from apexq.settings.scopes import declared
 from apexq.storage.checkpoints import Choice
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from apexq_core.errors import InputError
+from apexq_core.keys import Resume
 from apexq_core.messages import Weights
 from apexq_core.task import Task
 
@@ -45,6 +48,7 @@ class Agent:
         overrides: Mapping[str, Any] | None,
         choice: Choice,
         episodes: int = 1,
+        trust: bool = False,
     ) -> Self:
         changes = settings.from_mapping(overrides or {})
         if fixed := [key for key in changes if key not in PLAYING_KEYS]:
@@ -56,11 +60,17 @@ class Agent:
         folder, machine = RunFolder(Path(run).expanduser()), this_machine()
         saved = folder.settings()
         config = settings.validate(saved)
+        trusted.require(config.own_code, folder.path, trust)
+        trained_with = settings.validate(folder.checkpoints.settings() or saved)
+        for key, text in settings.differences(trained_with, config).items():
+            if declared(key).resume is Resume.FIXED or key in PLAYING_KEYS:
+                warn(f"config.yaml differs from the checkpoint: {text}")
         device = "cpu" if config.own_code or not config.env.atari else machine.device
+        if machine.gpu_problem:
+            warn(f"using the CPU, as {machine.gpu_problem}")
         defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
         config = settings.validate(saved | defaults | changes)
         refuse_idle([changes], config)
-        sizing.check_consistent(config)
         choice, weights = folder.checkpoints.policy(choice)
         task = make_task(config)
 

@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from statistics import fmean
 from typing import Any
 
 from actors.actor import as_learned
 from actors.evaluator import Evaluator, Step
+from actors.global_generators import GlobalGenerators
 from apexq.environments.names import human_normalized
 from apexq.playing.agent import Agent
 from apexq_core.config import Config
 from apexq_core.device import torch_threads
 from apexq_core.maths.statistics import mean_interval
-from apexq_core.seeds import Stream
+from apexq_core.seeds import Stream, generator
 
 UNSEEN_WEIGHT = 0.01  # a state counts only if the rewards past a cut-off weigh at most this in its return
 
@@ -38,7 +40,8 @@ def play(
     agent: Agent, watch: Callable[[Step], None], go_on: Callable[[], bool] = lambda: True
 ) -> list[float] | None:
     """The scores, or None if it was told to stop early."""
-    with torch_threads(1):
+    generators = GlobalGenerators(generator(agent.config.seed, Stream.EVAL_COMMAND, 1))
+    with torch_threads(1), generators, closing(agent.task):
         evaluator = Evaluator(agent.config, agent.task, Stream.EVAL_COMMAND)
         evaluator.watch = watch
         evaluator.start(agent.weights.arrays, agent.config.eval.episodes)
@@ -58,6 +61,9 @@ class Values:
         self._episodes: dict[int, list[tuple[float, float, bool]]] = defaultdict(list)
 
     def add(self, step: Step) -> None:
+        if step.after.errors:  # its returns are not known
+            self._episodes.pop(step.episode, None)
+            return
         reward, terminated = as_learned(self._env, step.before, step.after)
         self._episodes[step.episode].append((step.value, reward.item(), terminated.item()))
 

@@ -31,7 +31,8 @@ def film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
     for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Gymnasium's own tasks draw with pygame
         os.environ.setdefault(name, "dummy")
     try:
-        return _film(agent, path, seconds)
+        with closing(agent.task):
+            return _film(agent, path, seconds)
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"{agent.config.env.id} cannot draw itself: {error}") from None
 
@@ -39,12 +40,12 @@ def film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
 def _film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
     config, spec, gif = agent.config, agent.task.spec, path.suffix == ".gif"
     game = agent.task.film(config.eval.max_episode_frames)
+    game.reset(np.zeros(1, np.int32))
     rate = game.steps_per_second
     limit = rate * (seconds or (GIF_SECONDS if gif else math.inf))
     panel, count, score = _Panel(spec.action_names, config.method.output == "log_probs"), 0, 0.0
-    game.reset(np.zeros(1, np.int32))
     height, width, _ = game.picture().shape
-    screen = (2 * round(HEIGHT * width / height / 2), HEIGHT)
+    screen = (2 * max(1, round(HEIGHT * min(width / height, 4) / 2)), HEIGHT)
     codec = {"codec": "gif", "pix_fmt_out": "pal8", "output_params": _GIF, "quality": None} if gif else {}
     size = (screen[0] + PANEL_WIDTH, HEIGHT)
     writer = imageio_ffmpeg.write_frames(
@@ -65,7 +66,7 @@ def _film(agent: Agent, path: Path, seconds: float | None) -> dict[str, Any]:
         count, score = count + 1, score + step.after.reward.item()
 
     watched = SimpleNamespace(reset=game.reset, send=send, recv=game.recv)
-    task = cast(Task, SimpleNamespace(spec=spec, make=lambda *_: watched))
+    task = cast(Task, SimpleNamespace(spec=spec, make=lambda *_: watched, reusable=True, close=lambda: None))
     one_game = config.model_copy(update={"eval": config.eval.model_copy(update={"episodes": 1})})
     with closing(writer):
         writer.send(None)

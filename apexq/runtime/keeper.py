@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from apexq.runtime.system import RoleDown, Sources
@@ -27,7 +28,7 @@ class Keeper:
     """
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
-        self._config, self._settings = config.checkpoint, settings.of(config)
+        self._config, self.settings = config.checkpoint, settings.of(config)
         self._on_policy, self._row = config.method.on_policy, config.method.row
         self._with_replay = config.checkpoint.replay and not self._on_policy
         self._folder, self._checkpoints = folder, folder.checkpoints
@@ -58,7 +59,7 @@ class Keeper:
                 with suppress(RoleDown):  # then the last replay that was saved stands
                     replay = self._save_replay(sources)
                     segments = list(replay.segments)
-            self._checkpoints.save(Checkpoint(state, counted, self._settings, replay))
+            self._checkpoints.save(Checkpoint(state, counted, self.settings, replay))
             self._saved, self._segments = replay, segments
             return state.version.update
         finally:
@@ -68,6 +69,7 @@ class Keeper:
         """Writes only the chunks that no segment holds yet."""
         cut = sources.cut()
         segments = [segment for segment in self._segments if segment.end > cut.oldest]
+        segments = list(takewhile(lambda each: self._checkpoints.segment_path(each).exists(), segments))
         first = segments[-1].end if segments else cut.oldest
         while first < cut.head and len((page := sources.page(first, cut.head)).blocks):
             segments.append(self._checkpoints.save_segment(page))
@@ -78,9 +80,9 @@ class Keeper:
         self._saved, self._segments = None, []
         if self._on_policy or (checkpoint := self._checkpoints.latest(set_aside=True)) is None:
             return
-        before = settings.of(settings.validate(checkpoint.settings or self._settings))
+        before = settings.of(settings.validate(checkpoint.settings))
         changed = [
-            key for key in KEYS if KEYS[key].resume is Resume.REFILL and before[key] != self._settings[key]
+            key for key in KEYS if KEYS[key].resume is Resume.REFILL and before[key] != self.settings[key]
         ]
         if checkpoint.replay is None or changed:
             cause = f"was made with another {changed[0]}" if changed else "is not in the checkpoint"

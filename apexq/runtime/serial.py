@@ -9,17 +9,20 @@ from typing import Any
 
 from actors.actor import Actor
 from actors.evaluator import Evaluator
+from actors.global_generators import GlobalGenerators
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.system import Played, Snapshot, Sources
 from apexq.runtime.weights import NOTHING, Publisher, WeightsSource, held_after
 from apexq_core.config import Config
 from apexq_core.errors import RunError
 from apexq_core.messages import Weights
+from apexq_core.seeds import Stream, generator
 from apexq_core.task import Task
 from learner.learner import make_learner
 from replay_server.role import make_server
 
 EVAL_TURN_SECONDS = 0.05
+PLAY_TURN_SECONDS = 1  # an actor that takes longer to fill a chunk goes on after the driver has had a look
 
 
 class SerialSystem:
@@ -35,13 +38,15 @@ class SerialSystem:
         self._publisher, self._source = Publisher(config, self.learner), WeightsSource()
         self._held = [NOTHING] * len(self.actors)
         self._evaluator = Evaluator(config, task, incarnation=start.incarnation)
+        # Evaluations come by the clock, so they must leave the training's global generators alone.
+        self._generators = GlobalGenerators(generator(config.seed, Stream.USER_CODE, 1, start.incarnation))
         if keeper is not None:
             keeper.restore_replay(partial(self._ask_replay, "restore")).result()
             if (state := keeper.learner_state()) is not None:
                 self.learner.load(state)
         # Checkpoints are read from another thread, which gets its turn by holding the gate.
         self._roles, self._gate = threading.Lock(), threading.Lock()
-        self._turn = 0
+        self._turn, self._playing = 0, [actor.stats() for actor in self.actors]  # as of the last whole turn
         self._halted = self._evaluating = False
         self._played: Played | None = None
         self._play_seconds = self._train_seconds = self._eval_seconds = 0.0
@@ -53,7 +58,8 @@ class SerialSystem:
             self._evaluate()
         return replace(
             self._start,
-            actors=[actor.stats() for actor in self.actors],
+            actors=self._playing,
+            evaluator=self._evaluator.stats,
             actors_wanted=len(self.actors),
             replay=self.replay.stats(),
             learner=self.learner.stats(),
@@ -77,8 +83,10 @@ class SerialSystem:
         return Sources(*(partial(self._exclusively, reader) for reader in readers))
 
     def evaluate(self, policy: Weights, episodes: int) -> None:
-        self._evaluator.start(policy.arrays, episodes)
-        self._evaluating, self._played, self._eval_seconds = True, None, 0.0
+        start = time.monotonic()
+        with self._generators:
+            self._evaluator.start(policy.arrays, episodes)
+        self._evaluating, self._played, self._eval_seconds = True, None, time.monotonic() - start
 
     def played(self) -> Played | None:
         played, self._played = self._played, None
@@ -98,34 +106,40 @@ class SerialSystem:
 
     def _take_turns(self) -> None:
         start = time.monotonic()
-        self._play()
+        whole = self._play(start + PLAY_TURN_SECONDS)
         middle = time.monotonic()
-        self._train()
+        if whole:
+            self._playing = [actor.stats() for actor in self.actors]
+            self._train()
         self._play_seconds += middle - start
         self._train_seconds += time.monotonic() - middle
 
-    def _play(self) -> None:
-        """The next actor plays until it has chunks to send."""
+    def _play(self, deadline: float) -> bool:
+        """The next actor plays until it has chunks to send. False if it has not got that far."""
         if not self.replay.may_insert():
-            return
+            return True
         index = self._turn % len(self.actors)
-        actor, self._turn = self.actors[index], self._turn + 1
+        actor = self.actors[index]
         self._source.publish(self._publisher.news())
         self.replay.announce(self.learner.version)
         actor.load(*(news := self._source.newer(self._held[index])))
         self._held[index] = held_after(self._held[index], news)
         actor.anneal(self.replay.inserted)
         while (chunks := actor.step()) is None:
-            pass
+            if time.monotonic() > deadline:
+                return False
         self.replay.insert(chunks, index, actor.version)
+        self._turn += 1
+        return True
 
     def _train(self) -> None:
         self.learner.train(self.learner.prepare(self.replay.exchange(self.learner.request())))
 
     def _evaluate(self) -> None:
         start, scores = time.monotonic(), None
-        while scores is None and time.monotonic() - start < EVAL_TURN_SECONDS:
-            scores = self._evaluator.step()
+        with self._generators:
+            while scores is None and time.monotonic() - start < EVAL_TURN_SECONDS:
+                scores = self._evaluator.step()
         self._eval_seconds += time.monotonic() - start
         if scores is not None:
             self._evaluating, self._played = False, Played(scores, self._eval_seconds)

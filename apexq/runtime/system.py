@@ -1,12 +1,17 @@
 """What the driver needs from the roles, whether they run on Ray or in its own process."""
 
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self
 
 from apexq.storage.records import Totals
-from apexq_core.messages import ActorStats, Cut, LearnerStats, Page, ReplayStats, Weights
+from apexq_core.messages import ActorStats, Cut, EvaluatorStats, LearnerStats, Page, ReplayStats, Weights
 
+# Those by which people, terminals and schedulers ask a job to end.
+STOP_SIGNALS = [
+    each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU")
+]
 _REPLAY_TOTALS = ("inserted", "past_warmup", "dropped_priorities", "evicted_early", "stale")
 
 
@@ -23,6 +28,8 @@ class Snapshot:
     retired: ActorStats = field(default_factory=ActorStats)  # the sums of those that are no more
     replay: ReplayStats = field(default_factory=ReplayStats)
     learner: LearnerStats = field(default_factory=LearnerStats)
+    evaluator: EvaluatorStats = field(default_factory=EvaluatorStats)
+    actor_beats: int = 0  # moves while any actor plays, even if it has nothing to send yet
     actor_wait_seconds: float = 0.0  # the mean over actors
     learner_wait_seconds: float = 0.0
     restarts: int = 0
@@ -37,10 +44,14 @@ class Snapshot:
     def episodes(self) -> int:
         return sum(actor.episodes for actor in (self.retired, *self.actors))
 
+    @property
+    def env_errors(self) -> int:
+        return sum(actor.env_errors for actor in (self.retired, *self.actors))
+
     @classmethod
     def starting(cls, past: Totals) -> Self:
         return cls(
-            retired=ActorStats(past.env_steps, past.episodes),
+            retired=ActorStats(past.env_steps, past.episodes, past.env_errors),
             replay=ReplayStats(**{name: getattr(past, name) for name in _REPLAY_TOTALS}),
             learner=LearnerStats(past.updates),
             restarts=past.restarts,
@@ -54,7 +65,10 @@ class Snapshot:
             seconds,
             updates=updates,
             samples=past.samples + (updates - past.updates) * batch_size,
-            **{name: getattr(self, name) for name in ("env_steps", "episodes", "restarts", "incarnation")},
+            **{
+                name: getattr(self, name)
+                for name in ("env_steps", "episodes", "env_errors", "restarts", "incarnation")
+            },
             **{name: getattr(self.replay, name) for name in _REPLAY_TOTALS},
         )
 

@@ -4,13 +4,13 @@ import ctypes
 import math
 import os
 import platform
-import runpy
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
+
+from apexq.settings.gpu import probe
 
 SHARE_VARIABLE = "APEXQ_RUNS_AT_ONCE"
 
@@ -19,8 +19,9 @@ SHARE_VARIABLE = "APEXQ_RUNS_AT_ONCE"
 class Machine:
     cores: int
     memory_bytes: int
-    gpu_bytes: int = 0  # of the first visible GPU; 0 if torch can use none
+    gpu_bytes: int = 0  # free on the first visible GPU; 0 if torch can use none
     cluster_cores: int | None = None  # that actors may use, if a Ray cluster was joined
+    gpu_problem: str = ""  # why torch cannot use a GPU that is there, and the remedy
 
     @property
     def device(self) -> str:
@@ -29,7 +30,8 @@ class Machine:
     def part(self, runs: int) -> "Machine":
         """What each of that many runs gets."""
         cluster = self.cluster_cores and self.cluster_cores // runs
-        return Machine(max(1, self.cores // runs), self.memory_bytes // runs, self.gpu_bytes // runs, cluster)
+        cores, memory = max(1, self.cores // runs), self.memory_bytes // runs
+        return Machine(cores, memory, self.gpu_bytes // runs, cluster, self.gpu_problem)
 
 
 def share() -> int:
@@ -41,7 +43,10 @@ def this_machine() -> Machine:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota, limit = cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
     memory = int(min(psutil.virtual_memory().total, limit))
-    return Machine(max(1, int(min(cores, quota))), memory, _gpu_bytes()).part(share())
+    free, total, problem = probe()
+    # A sweep's earlier runs have taken their parts of the GPU already.
+    whole = Machine(max(1, int(min(cores, quota))), memory, min(total, free * share()), None, problem)
+    return whole.part(share())
 
 
 def keep_freed_memory() -> None:
@@ -76,18 +81,3 @@ def _groups(membership: Path, root: Path) -> Iterator[Path]:
 
 def _words(group: Path, name: str) -> list[str]:
     return (group / name).read_text().split() if os.access(group / name, os.R_OK) else []
-
-
-def _gpu_bytes() -> int:
-    """Asks the CUDA driver, which honours CUDA_VISIBLE_DEVICES."""
-    torch = find_spec("torch")
-    assert torch is not None and torch.origin is not None
-    if runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"] is None:
-        return 0
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    size = ctypes.c_size_t()
-    failed = driver.cuInit(0) or driver.cuDeviceTotalMem_v2(ctypes.byref(size), 0)
-    return 0 if failed else size.value

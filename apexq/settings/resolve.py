@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apexq.environments.names import did_you_mean
-from apexq.environments.tasks import idle_keys, objective_settings
+from apexq.environments.own_networks import objective_settings
+from apexq.environments.tasks import idle_keys
 from apexq.settings import sizing
 from apexq.settings.machine import Machine
 from apexq.settings.scopes import declared, excluded_by, idle_text
@@ -47,6 +48,8 @@ def resolve(preset: str, layers: Sequence[Settings], machine: Machine, check: bo
         "learner.objective"
     ):  # a user's code may not suit a GPU's graph
         base |= {"learner.cuda_graph": False, "actors.device": "cpu"}
+    if chosen.get("env.clip_rewards") is False:
+        base["network.support"] = None
     return sized(base, layers, machine, check)
 
 
@@ -84,7 +87,7 @@ def sized(base: Settings, layers: Sequence[Settings], machine: Machine, check: b
 def refuse_idle(layers: Sequence[Settings], config: Config) -> None:
     for place, layer in enumerate(layers):
         for key, value in layer.items():
-            switch = excluded_by(key, config) or ("env.id" if key in idle_keys(config) else None)
+            switch = idle_because(key, config)
             # A later layer wins, so its switch overrides the keys of earlier ones that it makes idle.
             harmless = switch != "algorithm" and (
                 value == declared(key).neutral
@@ -93,6 +96,11 @@ def refuse_idle(layers: Sequence[Settings], config: Config) -> None:
             )
             if switch and not harmless:
                 raise InputError(idle_text(key, switch, config))
+
+
+def idle_because(key: str, config: Config) -> str | None:
+    """As `excluded_by`, but it also starts the game to see what that shows."""
+    return excluded_by(key, config) or idle_keys(config).get(key)
 
 
 def _is_untouched(key: str, value: object) -> bool:

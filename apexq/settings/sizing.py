@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from apexq.environments.tasks import frame_size
+from apexq.environments.tasks import facts
 from apexq.settings.machine import Machine
 from apexq.settings.scopes import excluded_by
 from apexq_core.chunk import Layout
@@ -16,18 +16,20 @@ COMPRESSED_SHARE = 300 / 84**2  # of a frame's bytes, for a game that compresses
 ROW_BYTES = 60  # a transition's row and priority, and their copies while a checkpoint is taken
 PROCESS_BYTES = 450e6  # Python with torch and numba
 RAY_BYTES = 800e6
+CONTEXT_BYTES = 600e6  # of a GPU, for each process that uses it, with its libraries and workspaces
+GPU_SHARE = 0.9  # of a GPU's free memory, at most, is planned for
 ACTIVATION_BYTES = 24  # for each sample, with its gradient and its copies in the other passes
 WEIGHT_BYTES = 32  # with its gradient, the optimizer's state and the other networks
 GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
-MIRROR_SHARE = 0.4  # of the learner's memory, at most, goes to decoded frames
+MIRROR_SHARE = 0.4  # of the host's memory, at most, goes to decoded frames
 SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
 MAX_ROLLOUT_GAMES = 64  # in one actor; past this it makes several calls for a rollout
 
 
 def _is_small(config: Config) -> bool:
     """Whether an update is too quick to gain from a GPU or from threads."""
-    return frame_size(config.env.id).nbytes < 1000
+    return facts(config).nbytes < 1000
 
 
 def _learner_threads(config: Config, machine: Machine) -> int:
@@ -37,7 +39,8 @@ def _learner_threads(config: Config, machine: Machine) -> int:
 
 
 def _actor_device(config: Config, machine: Machine) -> str:
-    return config.learner.device if machine.cluster_cores is None else "cpu"
+    roomy = machine.gpu_bytes > 16 * CONTEXT_BYTES  # a small GPU is left to the learner
+    return config.learner.device if machine.cluster_cores is None and roomy else "cpu"
 
 
 def _actor_cores(config: Config, machine: Machine) -> int:
@@ -82,11 +85,7 @@ def _actor_threads(config: Config, machine: Machine) -> int:
 
 def _capacity(config: Config, machine: Machine) -> int:
     wanted = 1_000_000 if config.learner.device == "cuda" else 300_000
-    fits = (
-        int(MIRROR_SHARE * _learner_bytes(config, machine) / (1.25 * frame_size(config.env.id).nbytes))
-        // 1000
-        * 1000
-    )
+    fits = int(_mirror_bytes(config, machine) / (1.25 * facts(config).nbytes)) // 1000 * 1000
     return max(config.replay.warmup, min(wanted, fits))
 
 
@@ -112,9 +111,7 @@ def _chunk_length(config: Config, machine: Machine) -> int:
 
 
 def _decode(config: Config, machine: Machine) -> str:
-    fits = _stored_frames(config) * frame_size(config.env.id).nbytes <= MIRROR_SHARE * _learner_bytes(
-        config, machine
-    )
+    fits = _stored_frames(config) * facts(config).nbytes <= _mirror_bytes(config, machine)
     return "arrival" if fits else "sampling"
 
 
@@ -127,6 +124,10 @@ def _max_bytes(config: Config, machine: Machine) -> int:
     spare = max(0.0, machine.memory_bytes - sum(host.values()))
     usual = _stored_frames(config) * _compressed_bytes(config)
     return math.ceil((usual + SPARE_SHARE * spare / _copies(config)) / 1e6) * 10**6
+
+
+def _hang_seconds(config: Config, machine: Machine) -> float:
+    return float(max(15, round(5 * facts(config).slowest_seconds)))
 
 
 def _copies(config: Config) -> int:
@@ -148,7 +149,10 @@ RULES: dict[str, Callable[[Config, Machine], object]] = {
     "learner.prefetch_samples": _prefetch_samples,
     "replay.max_bytes": _max_bytes,
     # A cloud takes minutes to bring up a node.
-    "recovery.stall_seconds": lambda config, machine: 300.0 if machine.cluster_cores is None else 1800.0,
+    "recovery.stall_seconds": lambda config, machine: max(
+        300.0 if machine.cluster_cores is None else 1800.0, 4 * _hang_seconds(config, machine)
+    ),
+    "recovery.hang_seconds": _hang_seconds,
     "eval.threads": lambda config, machine: machine.cores,
 }
 
@@ -174,7 +178,7 @@ def check_consistent(config: Config) -> None:
         raise InputError(
             f"actors.epsilon_final={actors.epsilon_final} is above actors.epsilon={actors.epsilon}"
         )
-    if config.stop.score is not None and not config.eval.time_share:
+    if config.stop.score is not None and not (config.eval.time_share or config.eval.every_frames):
         raise InputError("stop.score needs evaluations during training, but eval.time_share=0")
 
 
@@ -182,7 +186,9 @@ def check_fits(config: Config, machine: Machine) -> None:
     actors, learner, local_actors = config.actors, config.learner, machine.cluster_cores is None
     for key, device in {"learner.device": learner.device, "actors.device": actors.device}.items():
         if device == "cuda" and not machine.gpu_bytes:
-            raise InputError(f"{key}=cuda, but torch finds no CUDA GPU on this machine")
+            raise InputError(
+                f"{key}=cuda, but {machine.gpu_problem or 'torch finds no CUDA GPU on this machine'}"
+            )
 
     threads = {"learner.threads": learner.threads, "eval.threads": config.eval.threads}
     if config.runtime == "serial":
@@ -208,7 +214,7 @@ def check_fits(config: Config, machine: Machine) -> None:
 def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], dict[str, float]]:
     """Rough bytes on the host and on the GPU, by the setting that would lower them."""
     learner, network = config.learner, config.network
-    stored, frame = _stored_frames(config), frame_size(config.env.id)
+    stored, frame = _stored_frames(config), facts(config)
     chunk_bytes = Layout.of(config, frame.stack).frames * frame.nbytes
     compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
     size_key = "rollout.env_steps" if config.method.on_policy else "replay.capacity"
@@ -219,7 +225,11 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
             RAY_BYTES + (actor_count + 2) * PROCESS_BYTES if config.runtime == "ray" else PROCESS_BYTES
         ),
     }
-    gpu: dict[str, float] = {}
+    on_gpu = (learner.device == "cuda") + (config.actors.device == "cuda") * (config.actors.count + 1)
+    gpu = {
+        "the processes (actors.device)": CONTEXT_BYTES
+        * min(on_gpu, 1 if config.runtime == "serial" else on_gpu)
+    }
     device = gpu if learner.device == "cuda" else host
     layers = PLANS[network.torso](ATARI_STACK, ATARI_FRAME_SHAPE[0], network.channels)
     sample_bytes = 0.3e6 + ACTIVATION_BYTES * sum(each.outputs * each.side**2 for each in layers)
@@ -240,13 +250,17 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
 
 
 def _compressed_bytes(config: Config) -> float:
-    nbytes = frame_size(config.env.id).nbytes
+    nbytes = facts(config).nbytes
     return max(min(nbytes + 8, 300), COMPRESSED_SHARE * nbytes)
 
 
 def _stored_frames(config: Config) -> int:
-    return config.chunk_slots * Layout.of(config, frame_size(config.env.id).stack).frames
+    return config.chunk_slots * Layout.of(config, facts(config).stack).frames
 
 
-def _learner_bytes(config: Config, machine: Machine) -> int:
-    return machine.gpu_bytes if config.learner.device == "cuda" else machine.memory_bytes
+def _mirror_bytes(config: Config, machine: Machine) -> float:
+    """The room for decoded frames. A GPU has nothing else to hold but what the run itself needs."""
+    if config.learner.device != "cuda":
+        return MIRROR_SHARE * machine.memory_bytes
+    others = [size for name, size in _memory_needs(config, 0)[1].items() if not name.startswith("replay.")]
+    return GPU_SHARE * machine.gpu_bytes - sum(others)

@@ -1,15 +1,17 @@
 """Reads settings from files, command lines and Python into one shape: {"learner.lr": 1e-4, ...}."""
 
 import io
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.constructor import DuplicateKeyError
 
-from apexq.environments.names import did_you_mean, parse_game
+from apexq.environments.names import parse_game
+from apexq.settings.hints import unknown_key
 from apexq.settings.scopes import KEYS, excluded_by
 from apexq_core.config import Config
 from apexq_core.errors import InputError
@@ -17,13 +19,16 @@ from apexq_core.keys import without_password
 
 Settings = dict[str, Any]
 
+MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES = 2**16, 20, 5000
+
 
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key} | {"objective"}
 
 
 def from_file(path: Path) -> Settings:
     try:
-        document = parse_yaml(path.read_bytes())
+        with path.open("rb") as file:
+            document = parse_yaml(file.read(MAX_YAML_BYTES + 1))
         if not isinstance(document, Mapping | None):
             raise InputError("expected lines of `key: value`")
         return from_mapping(document or {})
@@ -44,7 +49,7 @@ def from_arguments(arguments: Iterable[str]) -> Settings:
         try:
             pairs.append((key.strip(), None if text.lower() == "none" else parse_yaml(text)))
         except InputError as error:
-            raise InputError(f"{argument}: {error}") from None
+            raise InputError(f"{argument[:200]}: {error}") from None
     return _layer(pairs)
 
 
@@ -63,7 +68,7 @@ def validate(settings: Settings) -> Config:
             key=len,
         )
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        value = "" if key == "redis_url" else f"={settings[key]!r}"
+        value = "" if key == "redis_url" else f"={reprlib.repr(settings[key])}"
         raise InputError(f"{key}{value}: {reason}") from None
 
 
@@ -77,25 +82,59 @@ def in_force(config: Config) -> Settings:
     return {key: value for key, value in of(config).items() if not excluded_by(key, config)}
 
 
-def to_yaml(config: Config) -> str:
+def differences(before: Config, after: Config) -> dict[str, str]:
+    """For people, by key."""
+    was = of(before)
+    return {
+        key: f"{key} {was.get(key, 'unset')} -> {value}"
+        for key, value in in_force(after).items()
+        if was.get(key, "unset") != value
+    }
+
+
+def to_yaml(config: Config, auto: Iterable[str] = ()) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.representer.add_representer(
         type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null")
     )
-    yaml.dump(_nested(in_force(config)), text)
+    yaml.dump(_nested(in_force(config) | dict.fromkeys(auto, "auto")), text)
     return text.getvalue()
 
 
 def parse_yaml(source: str | bytes) -> Any:
     """YAML 1.2, in which 1e-4 is a number and a duplicate key is an error."""
     try:
+        _check_size(source)
         return YAML(typ="safe", pure=True).load(source)
-    except (YAMLError, ValueError) as error:
+    except (YAMLError, ValueError, TypeError) as error:
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         if isinstance(error, DuplicateKeyError):
             problem = problem.partition(" with value")[0]
         mark = getattr(error, "problem_mark", None)
         raise InputError(f"line {mark.line + 1}: {problem}" if mark else problem) from None
+
+
+def _check_size(source: str | bytes) -> None:
+    """Before anything is built. An alias counts as all that it stands for."""
+    if len(source) > MAX_YAML_BYTES:
+        raise InputError(f"it is larger than {MAX_YAML_BYTES:,} bytes")
+    count, sizes, unfinished = 0, {None: 1}, []
+    for event in YAML(typ="safe", pure=True).parse(source):
+        if isinstance(event, events.CollectionStartEvent):
+            unfinished.append((event.anchor, count))
+            sizes[event.anchor], count = (
+                MAX_YAML_VALUES,
+                count + 1,
+            )  # until it ends, an alias of it is endless
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, start = unfinished.pop()
+            sizes[anchor] = count - start
+        elif isinstance(event, events.NodeEvent):
+            count += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+        if count > MAX_YAML_VALUES or len(unfinished) > MAX_YAML_DEPTH:
+            raise InputError(
+                f"it has more than {MAX_YAML_VALUES:,} values, or more than {MAX_YAML_DEPTH} levels"
+            )
 
 
 def _nested(settings: Settings) -> dict[str, Any]:
@@ -130,7 +169,4 @@ def _flatten(pairs: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[tup
             keys = ", ".join(each for each in KEYS if each.startswith(f"{key}.")) or "objective.NAME"
             raise InputError(f"{key} is a section; set one of {keys}")
         else:
-            # A right name in the wrong section, or in none, is nearer than any misspelling.
-            moved = [each for each in KEYS if each.rpartition(".")[2] == key.rpartition(".")[2]]
-            hint = f"; did you mean {' or '.join(moved)}?" if moved else did_you_mean(key, [*KEYS, *SECTIONS])
-            raise InputError(f"unknown key {key!r}{hint}")
+            raise unknown_key(key)

@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -12,8 +12,9 @@ import numpy as np
 
 from apexq.settings.values import Settings
 from apexq.storage import tensor_files
+from apexq.storage.files import reading, writing
 from apexq.storage.records import Score, Totals
-from apexq.storage.tensor_files import Damaged
+from apexq.storage.tensor_files import Damaged, Metadata
 from apexq_core.chunk import ROW, Blocks
 from apexq_core.errors import InputError
 from apexq_core.messages import Arrays, Cut, Page, Version, Weights
@@ -39,11 +40,9 @@ class SavedReplay:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Format 1 has the learner only."""
-
     learner: Weights
-    totals: Totals | None = None
-    settings: Settings | None = None
+    totals: Totals = field(default_factory=Totals)
+    settings: Settings = field(default_factory=dict)
     replay: SavedReplay | None = None
 
     def network(self, name: str) -> Arrays:
@@ -53,21 +52,42 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, path: Path, notice: Callable[[str], None]) -> None:
-        self.path, self._notice = path, notice
-        self._best, self._segments = path / "best.safetensors", path / "replay"
+    def __init__(
+        self, run: Callable[[], Path], notice: Callable[[str], None], upgrade: Callable[[Metadata], Metadata]
+    ) -> None:
+        """`run` gives the run's folder, which may move."""
+        self._run, self._notice, self._upgrade = run, notice, upgrade
         self._pruning = threading.Lock()
+
+    @property
+    def path(self) -> Path:
+        return self._run() / "checkpoints"
+
+    @property
+    def best_path(self) -> Path:
+        return self.path / "best.safetensors"
 
     def files(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self.path.glob("update-*.safetensors"))
+        with suppress(FileNotFoundError), reading(self.path):
+            return sorted(path for path in self.path.iterdir() if path.match("update-*.safetensors"))
+        return []
+
+    def settings(self) -> Settings | None:
+        """Those of the newest checkpoint whose header says, at the cost of reading only that."""
+        with suppress(InputError):
+            for path in [*reversed(self.files()), self.best_path]:
+                with suppress(Damaged, InputError):
+                    if saved := tensor_files.peek(path, "settings"):
+                        return saved
+        return None
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Its segments must be saved first."""
         learner, replay = checkpoint.learner, checkpoint.replay
         arrays, metadata = dict(learner.arrays), learner.version._asdict()
         metadata |= {
-            "totals": checkpoint.totals and checkpoint.totals._asdict(),
+            "totals": checkpoint.totals._asdict(),
             "settings": checkpoint.settings,
         }
         if replay is not None:
@@ -85,7 +105,7 @@ class Checkpoints:
         with self._pruning:
             for path in reversed(self.files()):
                 try:
-                    checkpoint = _checkpoint(*tensor_files.load(path))
+                    checkpoint = _checkpoint(*self._load(path))
                 except Damaged as error:
                     damaged[path] = error
                     continue
@@ -105,9 +125,13 @@ class Checkpoints:
                 old.unlink()
             needed: set[str] = set()
             for path in self.files():
-                with suppress(Damaged):
+                try:
                     needed.update(name for name, *_ in tensor_files.peek(path, "segments") or [])
-            for path in self._segments.glob("*.safetensors"):
+                except Damaged:
+                    pass
+                except InputError:  # it cannot be read now, and may need any of them
+                    return
+            for path in (self.path / "replay").glob("*.safetensors"):
                 if path.stem not in needed:
                     path.unlink()
 
@@ -118,12 +142,14 @@ class Checkpoints:
             "ends": page.blocks.ends,
             "rows": page.rows.view(np.uint8),
         }
-        tensor_files.save(self._segment_path(segment), arrays, {})
+        with writing(self.path):
+            (self.path / "replay").mkdir(exist_ok=True)
+        tensor_files.save(self.segment_path(segment), arrays, {})
         return segment
 
     def segment(self, segment: Segment, row: np.dtype = ROW) -> Page:
         """Raises Damaged."""
-        path = self._segment_path(segment)
+        path = self.segment_path(segment)
         try:
             arrays, _ = tensor_files.load(path)
         except Damaged as error:
@@ -132,19 +158,20 @@ class Checkpoints:
             segment.first, Blocks(arrays["frames"].tobytes(), arrays["ends"]), arrays["rows"].view(row)
         )
 
-    def save_best(self, policy: Weights, score: Score) -> None:
-        tensor_files.save(self._best, policy.arrays, policy.version._asdict() | {"score": score._asdict()})
+    def save_best(self, policy: Weights, score: Score, settings: Settings) -> None:
+        metadata = policy.version._asdict() | {"score": score._asdict(), "settings": settings}
+        tensor_files.save(self.best_path, policy.arrays, metadata)
 
     def best(self) -> tuple[Weights, Score | None] | None:
-        """Format 1 has no score here."""
-        if not self._best.exists():
-            return None
+        with reading(self.best_path):
+            if not self.best_path.exists():
+                return None
         try:
-            arrays, metadata = tensor_files.load(self._best)
+            arrays, metadata = self._load(self.best_path)
         except Damaged as error:
-            self._notice(f"{self._best} is damaged ({error}), and is not used")
+            self._notice(f"{self.best_path} is damaged ({error}), and is not used")
             return None
-        return _weights(arrays, metadata), Score(**metadata["score"]) if "score" in metadata else None
+        return _weights(arrays, metadata), metadata["score"] and Score(**metadata["score"])
 
     def policy(self, choice: Choice) -> tuple[Choice, Weights]:
         """The weights to play with. A run that was never evaluated has only its latest."""
@@ -155,8 +182,12 @@ class Checkpoints:
         arrays = checkpoint.network("average") or checkpoint.network("online")
         return "latest", Weights(checkpoint.learner.version, arrays)
 
-    def _segment_path(self, segment: Segment) -> Path:
-        return self._segments / f"{segment.name}.safetensors"
+    def segment_path(self, segment: Segment) -> Path:
+        return self.path / "replay" / f"{segment.name}.safetensors"
+
+    def _load(self, path: Path) -> tuple[Arrays, Metadata]:
+        arrays, metadata = tensor_files.load(path)
+        return arrays, self._upgrade(metadata)
 
 
 def _weights(arrays: dict[str, np.ndarray], metadata: dict[str, Any]) -> Weights:
@@ -164,10 +195,8 @@ def _weights(arrays: dict[str, np.ndarray], metadata: dict[str, Any]) -> Weights
 
 
 def _checkpoint(arrays: dict[str, np.ndarray], metadata: dict[str, Any]) -> Checkpoint:
-    replay, totals = None, metadata.get("totals")
+    replay = None
     if "replay" in metadata:
         cut = Cut(td_error=arrays.pop(_PRIORITIES), **metadata["replay"])
         replay = SavedReplay(cut, [Segment(*each) for each in metadata["segments"]])
-    return Checkpoint(
-        _weights(arrays, metadata), totals and Totals(**totals), metadata.get("settings"), replay
-    )
+    return Checkpoint(_weights(arrays, metadata), Totals(**metadata["totals"]), metadata["settings"], replay)

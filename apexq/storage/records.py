@@ -20,6 +20,7 @@ class Totals(NamedTuple):
     restarts: int = 0
     incarnation: int = -1
     stale: int = 0
+    env_errors: int = 0
 
 
 class Score(NamedTuple):

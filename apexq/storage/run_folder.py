@@ -1,24 +1,30 @@
 """The files of a run. Only the driver writes them; docs/architecture.md gives the format."""
 
-import fcntl
-import json
 import os
 import re
-import sys
+import shlex
+import tempfile
+import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Self
 
+from apexq.console import warn
 from apexq.settings import values as settings
+from apexq.settings.values import Settings
 from apexq.storage.checkpoints import Checkpoints
+from apexq.storage.files import PARTIAL, read_object, write_atomically, write_object
+from apexq.storage.lock import NAME as LOCK
+from apexq.storage.lock import FolderLock, in_use
+from apexq.storage.metrics_file import MetricsFile
+from apexq.storage.migrations import upgraded
 from apexq.storage.records import Line
-from apexq.storage.tensor_files import PARTIAL, naming, write_atomically
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 
-RESERVE_BYTES = 2**17  # held while a run is live, so that it can record a full disk
+CONFIG = "config.yaml"
 
 
 class FolderTaken(InputError):
@@ -29,14 +35,30 @@ class RunFolder:
     """Anyone may read it. To write, `lock` it first and `close` it afterwards."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.checkpoints = Checkpoints(path / "checkpoints", self.notice)
-        self._config, self._auto = path / "config.yaml", path / "auto.json"
-        self._metrics, self._summary = path / "metrics.jsonl", path / "summary.json"
-        self._lock: BinaryIO | None = None
+        self._path = path
+        self.checkpoints = Checkpoints(lambda: self.path, self.notice, partial(upgraded, folder=self))
+        self._lock: FolderLock | None = None
+        self._written: tuple[Config, Settings] | None = None
+        self._following, self._told_cut = threading.RLock(), False
+
+    @property
+    def path(self) -> Path:
+        """A locked folder is followed when it is moved, and made anew under another name when it is deleted."""
+        with self._following:
+            if self._lock is not None and not self._lock.is_in(self._path):
+                self._follow(self._lock)
+            return self._path
+
+    @property
+    def metrics(self) -> MetricsFile:
+        return MetricsFile(self.path / "metrics.jsonl")
+
+    @property
+    def holds_a_run(self) -> bool:
+        return os.path.isfile(self.path / CONFIG)  # noqa: PTH113
 
     @classmethod
-    def create(cls, path: Path, config: Config, auto: settings.Settings | None = None) -> Self:
+    def create(cls, path: Path, config: Config, auto: Settings | None = None) -> Self:
         """Locked, in a folder that is missing or empty. Of two runs that race, one gets FolderTaken."""
         folder = cls(path)
         try:
@@ -45,7 +67,7 @@ class RunFolder:
                 raise FileExistsError
             folder.checkpoints.path.mkdir()
         except FileExistsError:
-            resume = ", or go on with `apexq resume`" if folder._config.is_file() else ""
+            resume = f", or go on with: apexq resume {shlex.quote(str(path))}" if folder.holds_a_run else ""
             raise FolderTaken(f"{path} already exists; choose another --out{resume}") from None
         except OSError as error:
             raise InputError(f"cannot create the run folder {path}: {error.strerror}") from None
@@ -58,7 +80,7 @@ class RunFolder:
         return folder
 
     @classmethod
-    def create_under(cls, parent: Path, config: Config, auto: settings.Settings | None = None) -> Self:
+    def create_under(cls, parent: Path, config: Config, auto: Settings | None = None) -> Self:
         """With a new name, made of the game and the time."""
         if os.path.lexists(parent) and not parent.is_dir():
             raise InputError(f"{parent} is not a folder; choose a run folder with --out")
@@ -70,123 +92,102 @@ class RunFolder:
             number += 1
 
     def lock(self) -> None:
-        """The kernel frees the lock when this process ends, however it ends."""
-        try:
-            file = (self.path / ".lock").open("ab", buffering=0)
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                file.close()
-                raise InputError(f"{self.path} is in use: another apexq process is writing there") from None
-            self._lock = file
-            for partial in self.path.rglob(PARTIAL):
-                partial.unlink()
-            file.truncate(0)
-            file.write(os.urandom(RESERVE_BYTES))  # zeros take no room on a disk that compresses
-        except OSError as error:
-            raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
+        self._lock, self._first_place = FolderLock(self._path), self._path.resolve()
+        for leftover in self._path.rglob(PARTIAL):
+            leftover.unlink(missing_ok=True)
 
     def in_use(self) -> bool:
-        try:
-            with (self.path / ".lock").open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return in_use(self.path)
 
     def free_reserve(self) -> None:
         if self._lock is not None:
-            self._lock.truncate(0)
+            self._lock.free_reserve()
 
     def close(self) -> None:
-        self.free_reserve()
-        if self._lock is not None:
-            self._lock.close()
-        self._lock = None
+        with self._following:
+            if self._lock is not None:
+                self._lock.close()
+            self._lock = None
 
     def discard(self) -> None:
         """Empty the folder of a run that never started, so that the same command can be tried again."""
-        self.close()
         self.checkpoints.path.rmdir()
-        for path in (self._config, self._auto, self.path / ".lock", self.path / "run.log"):
-            path.unlink(missing_ok=True)
+        self.close()
+        for name in (CONFIG, "auto.json", LOCK, "run.log"):
+            (self.path / name).unlink(missing_ok=True)
 
-    def settings(self) -> settings.Settings:
-        if not self._config.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no config.yaml")
-        return settings.from_file(self._config)
+    def settings(self) -> Settings:
+        """Those of the newest checkpoint, under what config.yaml says as far as that is whole."""
+        path = self.path / CONFIG
+        if not self.holds_a_run and (os.access(self.path, os.X_OK) or not os.access(self.path, os.F_OK)):
+            raise InputError(f"{self.path} is not a run folder: it has no {CONFIG}")
+        if (reference := self.checkpoints.settings()) is None:
+            if not (written := settings.from_file(path)).keys() >= {"env.id", "stop.frames"}:
+                raise InputError(f"{path} is cut short, and no checkpoint has the run's settings")
+            return written
+        last = next(reversed(reference))
+        try:
+            written = settings.from_file(path)
+        except InputError:
+            if not os.access(path, os.R_OK) or last.rpartition(".")[2].encode() in path.read_bytes():
+                raise
+            written = {}
+        if last not in written:
+            written = dict(list(written.items())[:-1])  # the cut may go through its last value
+            if not self._told_cut:
+                self.notice(f"{path} is cut short; the checkpoint's settings stand for the rest")
+            self._told_cut = True
+        return reference | written
 
-    def auto(self) -> dict[str, Any]:
-        """The settings that were fitted to the machine. Format 1 does not say."""
-        return read_object(self._auto)
+    def auto(self) -> Line:
+        """The settings that were fitted to the machine."""
+        return read_object(self.path / "auto.json")
 
-    def write_settings(self, config: Config, auto: dict[str, Any]) -> None:
+    def write_settings(self, config: Config, auto: Line) -> None:
+        self._written = config, auto
         self.checkpoints.path.mkdir(exist_ok=True)
-        write_atomically(self._auto, json.dumps(auto, indent=2).encode() + b"\n")
-        write_atomically(self._config, settings.to_yaml(config).encode())
+        write_object(self.path / "auto.json", auto)
+        write_atomically(self.path / CONFIG, settings.to_yaml(config).encode())
 
     def log(self, text: str) -> None:
         if self._lock is not None:
-            with suppress(OSError), (self.path / "run.log").open("a", encoding="utf-8") as file:
+            with (
+                suppress(OSError),
+                (self.path / "run.log").open("a", encoding="utf-8", errors="replace") as file,
+            ):
                 file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
     def notice(self, text: str) -> None:
         """Something went wrong, and the run goes on."""
         self.log(text)
-        with suppress(OSError):
-            print(f"apexq: {text}", file=sys.stderr, flush=True)
-
-    def metrics(self) -> list[Line]:
-        return [line for _, line in self._metric_lines() if line is not None]
-
-    def thinned_metrics(self, count: int) -> list[Line]:
-        """Every line with an evaluation, and about `count` of the others. The rest are not parsed."""
-        texts = self._metric_texts()
-        step, last = max(1, len(texts) // count), len(texts) - 1
-        kept = (text for at, text in enumerate(texts) if (last - at) % step == 0 or b'"evaluation"' in text)
-        return list(filter(None, map(_parse, kept)))
-
-    def append_metrics(self, line: Line) -> None:
-        with naming(self._metrics), self._metrics.open("ab") as file:
-            file.write(json.dumps(line).encode() + b"\n")
-
-    def rewind_metrics(self, keep: Callable[[Line], bool]) -> None:
-        """Move the other lines, and torn ones, to metrics.discarded.jsonl."""
-        kept: list[bytes] = []
-        discarded: list[bytes] = []
-        for text, line in self._metric_lines():
-            (kept if line is not None and keep(line) else discarded).append(text + b"\n")
-        if discarded:
-            path = self._metrics.with_suffix(".discarded.jsonl")
-            with naming(path), path.open("ab") as file:
-                file.writelines(discarded)
-        write_atomically(self._metrics, b"".join(kept))
+        warn(text)
 
     def summary(self) -> Line:
-        return read_object(self._summary)
+        return read_object(self.path / "summary.json")
 
     def write_summary(self, summary: Line) -> None:
-        write_atomically(self._summary, (json.dumps(summary, indent=2) + "\n").encode())
+        write_object(self.path / "summary.json", summary)
 
-    def _metric_lines(self) -> list[tuple[bytes, Line | None]]:
-        return [(text, _parse(text)) for text in self._metric_texts()]
+    def status(self, summary: Line) -> str:
+        """What `summary` says, unless a process has since taken the folder, or died in it."""
+        said = summary.get("status", "running")
+        if self.in_use():
+            return "running" if said == "running" and summary else "starting"
+        return "lost" if said == "running" else said
 
-    def _metric_texts(self) -> list[bytes]:
-        return self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
-
-
-def _parse(text: bytes) -> Line | None:
-    """None for what a crash has torn."""
-    try:
-        value = json.loads(text)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def read_object(path: Path) -> Line:
-    """Empty if the file is missing or torn."""
-    try:
-        return _parse(path.read_bytes()) or {}
-    except FileNotFoundError:
-        return {}
+    def _follow(self, held: FolderLock) -> None:
+        before = self._path
+        if (moved := held.folder()) is not None:
+            self._path = moved
+        else:
+            self._first_place.parent.mkdir(parents=True, exist_ok=True)
+            self._path = Path(
+                tempfile.mkdtemp("", f"{self._first_place.name}-rescued-", self._first_place.parent)
+            )
+            self._lock = FolderLock(self._path)
+            held.close()
+            if self._written is not None:
+                self.write_settings(*self._written)
+        self.notice(
+            f"{before} was {'moved' if moved else 'deleted or replaced'}; the run goes on in {self._path}"
+        )

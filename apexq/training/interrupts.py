@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request to save and stop."""
+"""Turns Ctrl-C, SIGTERM, a closed terminal and their like into a request to save and stop."""
 
 import signal
 import threading
@@ -6,21 +6,33 @@ import time
 from types import FrameType
 from typing import Self
 
+from apexq.console import reader_gone
+from apexq.runtime.system import STOP_SIGNALS
+
 ECHO_SECONDS = 1  # `timeout` and `make` pass on a signal that the whole process group has had already
+_INSISTENT = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupts:
-    """A first signal is noted in `received` and raised on leaving the block; a second, at once."""
+    """A first signal is noted in `received` and raised on leaving the block. A Ctrl-C after it, or a second
+    SIGTERM, is raised at once."""
 
     def __init__(self) -> None:
-        self.received: int | None = None
+        self._received: int | None = None
         self._first_at = 0.0
         on_main_thread = threading.current_thread() is threading.main_thread()
+        handlers = {each: signal.getsignal(each) for each in STOP_SIGNALS if on_main_thread}
+        # What `nohup` ignores, or the user's program handles, is not ours.
         self._before = {
-            each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM) if on_main_thread
+            each: was for each, was in handlers.items() if each in _INSISTENT or was == signal.SIG_DFL
         }
 
+    @property
+    def received(self) -> int | None:
+        return self._received or (signal.SIGPIPE if reader_gone.is_set() else None)
+
     def __enter__(self) -> Self:
+        reader_gone.clear()
         self.install()
         return self
 
@@ -37,9 +49,13 @@ class Interrupts:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         now = time.monotonic()
-        if self.received is None:
-            self.received, self._first_at = number, now
-        elif now - self._first_at > ECHO_SECONDS:
+        if self._received is None:
+            self._received, self._first_at = number, now
+        elif (
+            now - self._first_at > ECHO_SECONDS
+            and number in _INSISTENT
+            and number in (signal.SIGINT, self._received)
+        ):
             self._raise()
 
     def _raise(self) -> None:

@@ -1,5 +1,7 @@
 """What a resumed run takes from its folder: settings fitted to this machine, counters and scores."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,6 +12,8 @@ from apexq.settings.resolve import Resolved, sized
 from apexq.settings.scopes import declared
 from apexq.settings.values import Settings
 from apexq.storage.checkpoints import Checkpoint
+from apexq.storage.files import reading
+from apexq.storage.metrics_file import MetricsFile
 from apexq.storage.records import Line, Score, Totals
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
@@ -30,16 +34,15 @@ class Past:
     best: Score | None = None
 
     @classmethod
-    def read(cls, folder: RunFolder, checkpoint: Checkpoint | None) -> Self:
+    def read(cls, folder: RunFolder, metrics: MetricsFile, checkpoint: Checkpoint | None) -> Self:
+        best = (found := folder.checkpoints.best()) and found[1]
         if checkpoint is None:
-            return cls(best=_best(folder))
-        lines = folder.metrics()
-        totals = checkpoint.totals or _format_1_totals(folder, checkpoint, lines)
-        lines = [line for line in lines if cls(totals).includes(line)]
-        scores = [Score(**line["evaluation"]) for line in lines if "evaluation" in line]
+            return cls(best=best)
+        totals, included = checkpoint.totals, cls(checkpoint.totals).includes
+        last, scored = metrics.last(included), metrics.last(included, evaluation=True)
         # A run's last evaluation comes after its last checkpoint.
-        totals = totals._replace(seconds=max([totals.seconds, *(line["seconds"] for line in lines)]))
-        return cls(totals, scores[-1] if scores else None, _best(folder))
+        totals = totals._replace(seconds=max(totals.seconds, last["seconds"] if last else 0))
+        return cls(totals, Score(**scored["evaluation"]) if scored else None, best)
 
     def includes(self, line: Line) -> bool:
         """Whether the work that a line of metrics counts is in the checkpoint."""
@@ -48,23 +51,58 @@ class Past:
         return saved and line["env_steps"] <= totals.env_steps and line["updates"] <= totals.updates
 
 
+def starting_point(folder: RunFolder) -> Checkpoint | None:
+    """None if the run ended before its first checkpoint. Refuses a folder that has lost those that it had."""
+    if (checkpoint := folder.checkpoints.latest()) is not None:
+        for segment in checkpoint.replay.segments if checkpoint.replay else ():
+            with suppress(FileNotFoundError), reading(path := folder.checkpoints.segment_path(segment)):
+                path.open("rb").close()
+        return checkpoint
+    last, interval = (
+        folder.summary() or folder.metrics.last(),
+        settings.validate(folder.settings()).checkpoint.every_seconds,
+    )
+    if last:
+        ended = last.get("status") in ("finished", "interrupted") or not folder.checkpoints.path.exists()
+        had_one = last.get("status") == "finished" or (
+            last["updates"] and (ended or last["seconds"] > 2 * interval)
+        )
+    else:
+        had_one = folder.checkpoints.best_path.exists()
+    if had_one:
+        raise InputError(
+            f"{folder.checkpoints.path} has no update-*.safetensors, so a resume would start from nothing and "
+            "overwrite the run's record; copy them too, or train anew with --config and another --out"
+        )
+    return None
+
+
 def resumed_settings(
-    folder: RunFolder, trained_with: Settings | None, changes: Settings, machine: Machine
+    saved: Settings, auto: Settings, trained_with: Config, changes: Settings, machine: Machine
 ) -> Resolved:
     """The saved settings with the user's changes. What was `auto` is sized anew, and if the run still
     does not fit this machine, so is all that could have been."""
-    saved, auto = folder.settings(), folder.auto()
-    before = settings.of(settings.validate(trained_with or saved))
+    before = settings.of(trained_with)
     # A value that differs from the one that was sized has been set by hand.
     again = [key for key in PORTABLE if saved.get(key) == auto.get(key) and (key in auto or key not in saved)]
     try:
-        resolved = sized(saved | dict.fromkeys(again, "auto"), [changes], machine)
+        config, sized_now = sized(saved | dict.fromkeys(again, "auto"), [changes], machine)
     except InputError:
-        resolved = sized(saved | dict.fromkeys(PORTABLE, "auto"), [changes], machine)
-    for key, value in settings.of(resolved.config).items():
+        config, sized_now = sized(saved | dict.fromkeys(PORTABLE, "auto"), [changes], machine)
+    now = settings.in_force(config)
+    for key, value in now.items():
         if declared(key).resume is Resume.FIXED and value != before[key]:
             raise InputError(f"{key} cannot change on a resume: the run has {before[key]}, not {value}")
-    return resolved
+    sized_once = {key: value for key, value in auto.items() if key not in PORTABLE and now.get(key) == value}
+    return Resolved(config, sized_once | sized_now)
+
+
+def needs_setting_aside(changed: Iterable[str], resolved: Resolved) -> bool:
+    """Whether a change could cost the run anything: a longer budget or another logger cannot."""
+    return any(
+        key not in resolved.auto and (key.startswith("checkpoint.") or not declared(key).incidental)
+        for key in changed
+    )
 
 
 def check_own_code(config: Config, task: Task, checkpoint: Checkpoint | None) -> None:
@@ -86,31 +124,3 @@ def already_stopped(config: Config, past: Past | None, summary: Line) -> str | N
     if summary["stopped_by"] == "score" and goal is not None and summary["eval_score"] >= goal:
         return "score"
     return config.stop.spent(summary["frames"], summary["seconds"])
-
-
-def differences(before: Settings, config: Config) -> str:
-    now = settings.in_force(config)
-    was = settings.in_force(settings.validate(before))
-    changed = [key for key in now if was.get(key, "unset") != now[key]]
-    return ", ".join(f"{key} {was.get(key, 'unset')} -> {now[key]}" for key in changed)
-
-
-def _best(folder: RunFolder) -> Score | None:
-    if (best := folder.checkpoints.best()) is None:
-        return None
-    in_summary = folder.summary().get("best_evaluation")
-    return best[1] or (in_summary and Score(**in_summary))
-
-
-def _format_1_totals(folder: RunFolder, checkpoint: Checkpoint, lines: list[Line]) -> Totals:
-    """Its checkpoints count only updates; the last line of metrics before one has the rest."""
-    config, updates = settings.validate(folder.settings()), checkpoint.learner.version.update
-    totals = Totals(updates=updates, samples=updates * config.learner.batch_size, incarnation=0)
-    if not (earlier := [line for line in lines if line["updates"] <= updates]):
-        return totals
-    last = earlier[-1]
-    return totals._replace(
-        **{key: last[key] for key in ("seconds", "env_steps", "episodes", "dropped_priorities")},
-        inserted=last["env_steps"],
-        past_warmup=max(0, last["env_steps"] - config.replay.warmup),
-    )

@@ -18,8 +18,17 @@ NOTICE_TICKS = 30
 class Watchdog:
     """Watches from its own thread, so that it also speaks when the driver's thread is stuck."""
 
-    def __init__(self, config: Config, notice: Callable[[str], None], abort: Callable[[str], None]) -> None:
-        """`abort` records a failure just before the process is ended."""
+    def __init__(
+        self,
+        config: Config,
+        notice: Callable[[str], None],
+        abort: Callable[[str], None],
+        calls: Callable[[], int] = int,
+    ) -> None:
+        """`abort` records a failure just before the process is ended. `calls` counts those to environments
+        in this process, which may keep the driver's thread for long."""
+        self._calls = calls
+        self.halted = False  # a halted run is well as long as its roles are up
         self._paced, self._limit = config.paced, config.recovery.stall_seconds
         self._tick_seconds = min(1, self._limit / MIN_TICKS)
         self._notice, self._abort = notice, abort
@@ -43,11 +52,15 @@ class Watchdog:
         if self._failure is not None:
             raise RunError(self._failure)
 
-    def see(self, now: Snapshot, halted: bool = False) -> None:
-        """Call often. A halted run is well as long as its roles are up."""
+    def see(self, now: Snapshot) -> None:
+        """Call often."""
         self.check()
-        played = now.replay.inserted != self._now.replay.inserted or (halted and not now.down)
-        trained = now.learner.updates != self._now.learner.updates or (halted and not now.down)
+        before, resting = self._now, self.halted and not now.down
+        played = (now.replay.inserted, now.actor_beats) != (
+            before.replay.inserted,
+            before.actor_beats,
+        ) or resting
+        trained = now.learner.updates != before.learner.updates or resting
         # Under pacing either side may rest for long, and if one is stuck the other soon stops too.
         if played or (trained and self._paced):
             self._played = self._tick
@@ -56,8 +69,11 @@ class Watchdog:
         self._now, self._seen = now, self._tick
 
     def _watch(self) -> None:
+        calls = 0
         while not self._closed.wait(self._tick_seconds):
             self._tick += 1
+            if calls != (calls := self._calls()):
+                self._played = self._trained = self._tick
             still = self._tick - min(self._played, self._trained)
             if still % NOTICE_TICKS:
                 continue

@@ -13,7 +13,8 @@ def mean_interval(scores: Sequence[float]) -> Interval | None:
     """A 95% percentile bootstrap interval of the mean. One score gives none."""
     if len(scores) < 2:
         return None
-    return _middle(np.random.default_rng(0).choice(scores, (RESAMPLES, len(scores))).mean(axis=1))
+    rng, values = np.random.default_rng(0), np.array(scores)
+    return _middle(np.array([rng.choice(values, len(values)).mean() for _ in range(RESAMPLES)]))
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:

@@ -12,7 +12,9 @@ from apexq_core.networks.torsos import Impala
 from apexq_core.objectives import Objective
 from apexq_core.task import Spec
 
-MIN_SPREAD = 1e-3  # a feature that varies less in the warm-up is not scaled
+ROUNDING = 1e-6  # of its mean: a feature that varies less in the warm-up is taken to be constant
+SMALL_SPREAD, SMALL_LIMIT = 1e-3, 100  # one that varies this little may grow later, so its input is limited
+USUAL_PEAKS = (0.1, 10)  # an image whose largest value lies outside these is scaled
 FINE_SIDE = 12  # convolutions halve an image until it is about this small
 
 
@@ -48,8 +50,9 @@ class EncoderNetwork(HeadedNetwork):
             classes = torch.arange(seen.classes.start, seen.classes.stop, device=observations.device)
             return (observations[:, None] == classes).float()
         if seen.kind == "vector":
-            return (observations.reshape(-1, len(self.centre)).float() - self.centre) / self.spread
-        pixels = observations.float() / (255 if seen.dtype == "uint8" else 1)
+            scaled = (observations.reshape(-1, len(self.centre)).float() - self.centre) / self.spread
+            return scaled.where(self.spread > SMALL_SPREAD, scaled.clamp(-SMALL_LIMIT, SMALL_LIMIT))
+        pixels = observations.float() / (self.spread * 255 if seen.dtype == "uint8" else self.spread)
         if len(seen.shape) == 2:
             return pixels[:, None]
         return pixels if seen.channels_first else pixels.permute(0, 3, 1, 2)
@@ -58,11 +61,14 @@ class EncoderNetwork(HeadedNetwork):
         return self._head(self.encoder(x).flatten(1), noise)
 
     def centre_on(self, frames: Tensor) -> None:
-        """Vectors only, as their features come in any units. They are also scaled to a spread of 1."""
+        """Features come in any units, so each of a vector's is also scaled to a spread of 1."""
         if self._seen.kind == "vector":
             spread, mean = torch.std_mean(self._values(frames).reshape(len(frames), -1), dim=0, correction=0)
             self.centre.copy_(mean)
-            self.spread.copy_(spread.where(spread > MIN_SPREAD, 1))
+            self.spread.copy_(spread.where(spread > (ROUNDING * mean.abs()).clamp(1e-30, SMALL_SPREAD), 1))
+        elif self._seen.kind == "image" and self.config.encoder is None:
+            peak = self.inputs(frames).abs().max().item()
+            self.spread.fill_(peak if peak and not USUAL_PEAKS[0] < peak < USUAL_PEAKS[1] else 1)
 
     def _values(self, frames: Tensor) -> Tensor:
         return frames.flatten().view(getattr(torch, self._seen.dtype)).view(-1, *self._seen.shape)

@@ -26,10 +26,6 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    @property
-    def centred(self) -> bool:
-        return any(each.any() for name, each in self.named_buffers() if name.endswith("centre"))
-
     def forward(self, stacks: Tensor) -> Tensor:
         return self.preferences(self.inputs(stacks.flatten(0, 1)), self.prepared())
 
@@ -102,7 +98,7 @@ class HeadedNetwork(Network):
         self.noise_size = sum(self._noise_sizes)
         with torch.no_grad():
             for head in filter(None, (self.advantage, self.value)):
-                for parameter in head.parameters():
+                for parameter in (head.weight, head.bias):
                     parameter.mul_(config.head_init_scale)
 
     def _head(self, features: Tensor, noise: Tensor | None, hidden_weights: Sequence[Tensor] = ()) -> Tensor:

@@ -1,31 +1,15 @@
 """One DQN update, on static buffers, so that CUDA can capture it as a graph."""
 
 import copy
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from apexq_core.config import Config
+from apexq_core.errors import RunError
 from apexq_core.networks.network import HeadedNetwork
-from apexq_core.objectives import Batch
+from apexq_core.objectives import Batch, Pass
 from learner.optimizers import Descent
-
-
-@dataclass
-class Pass:
-    """A network as an objective gets it: call it with states for their estimates."""
-
-    module: HeadedNetwork
-    noise: Tensor | None
-    own_noise: tuple[Tensor, Tensor | None] | None = None  # states that get another draw, and that draw
-
-    def __post_init__(self) -> None:
-        self._prepared = self.module.prepared()
-
-    def __call__(self, states: Tensor) -> Tensor:
-        noise = self.own_noise[1] if self.own_noise and states is self.own_noise[0] else self.noise
-        return self.module.estimates(states, self._prepared, noise)
 
 
 class DQN:
@@ -47,6 +31,7 @@ class DQN:
         self.noise = torch.zeros(3, 1, online.noise_size, device=device)  # a row for each pass
         assert online.objective is not None
         self._objective = online.objective.train()
+        self.names: list[str] = []
 
     def inputs(self) -> Tensor:
         """The states, then the next states."""
@@ -65,7 +50,12 @@ class DQN:
         with torch.no_grad():
             if (tau := self._config.target_tau) is not None:
                 torch._foreach_lerp_(list(self.target.parameters()), list(online.parameters()), tau)
+            if self.names and self.names != list(named):
+                raise RunError(
+                    f"the objective's metrics have changed to {list(metrics)}; they must stay the same"
+                )
+            figures = (torch.as_tensor(each).to(loss) for each in named.values())
             self.names, self.figures = (
                 list(named),
-                torch.stack([torch.as_tensor(each).to(loss) for each in named.values()]),
+                torch.stack([each.mean() if each.ndim else each for each in figures]),
             )

@@ -15,7 +15,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from apexq.environments.role_imports import claim_role_packages
+from apexq.environments.user_code import Shipment
 from apexq.runtime.on_ray.server_hosts import Status
+from apexq.runtime.on_ray.signals import pass_on_signals
 from apexq.runtime.system import Played
 from apexq.runtime.weights import NOTHING, Publisher, WeightsSource, held_after, publish_seconds
 from apexq.settings.machine import keep_freed_memory
@@ -27,9 +29,10 @@ from apexq_core.messages import (
     Version,
     Weights,
 )
+from apexq_core.seeds import Stream, generator
 from apexq_core.task import Task
 
-claim_role_packages()  # before Ray unpickles a task, which lives in one of them
+claim_role_packages()  # before a task is unpacked, which lives in one of them
 
 T = TypeVar("T")
 
@@ -41,7 +44,7 @@ ACTOR_NICENESS = 5  # actors fill the cores, and must not hold up the roles that
 
 class Job(NamedTuple):
     config: Config
-    task: Task
+    task: Shipment
     environ: dict[str, str]  # to restore in each process
     incarnation: int
 
@@ -52,8 +55,10 @@ class _Host:
     The role is built on its thread too, so that a host answers as soon as Ray has found it a node.
     """
 
-    def __init__(self, job: Job, threads: int, niceness: int = 0) -> None:
+    def __init__(self, job: Job, threads: int, stream: int, niceness: int = 0) -> None:
+        """`stream` tells its global generators from those of the other roles."""
         os.environ.update(job.environ)
+        pass_on_signals()
         keep_freed_memory()
 
         def prepare(niceness: int) -> None:
@@ -62,13 +67,14 @@ class _Host:
             os.nice(niceness)  # on Linux, of this thread and those that it starts
             torch.set_num_threads(threads)
 
-        self._job = job
+        self._job, self._closed = job, False
+        self._task: Task | None = None
         self._role_thread = ThreadPoolExecutor(1, "role", prepare, (niceness,))
         self._link_thread = ThreadPoolExecutor(1, "link", prepare, (0,))
         self._waits: tuple[float, float | None] = (0.0, None)  # seconds so far; start of the current wait
         self._beats, self._in_call = 0, False
         self._peers: dict[str, Any] = {}
-        self._built = self._role_thread.submit(self._build)
+        self._built = self._role_thread.submit(self._start, stream)
 
     def run(self) -> None:
         self._built.result()
@@ -78,12 +84,26 @@ class _Host:
     def connect(self, name: str, host: Any) -> None:
         self._peers[name] = host
 
-    def status(self) -> Status:
-        if not self._built.done() or self._built.exception():
-            return Status(None)
-        return Status(self._stats(), self._beats, self._in_call and self._waits[1] is None, self._waited())
+    def close(self) -> None:
+        """Before the process is killed."""
+        self._closed = True
+        if self._task is not None:
+            self._task.close()
 
-    def _build(self) -> None:
+    def status(self) -> Status:
+        beats = self._beats + (self._task.calls if self._task else 0)
+        if not self._built.done() or self._built.exception():
+            return Status(None, beats)
+        return Status(self._stats(), beats, self._in_call and self._waits[1] is None, self._waited())
+
+    def _start(self, stream: int) -> None:
+        from actors.global_generators import GlobalGenerators
+
+        job, self._task = self._job, self._job.task.unpack()
+        GlobalGenerators(generator(job.config.seed, Stream.USER_CODE, stream, job.incarnation)).__enter__()
+        self._build(self._task)
+
+    def _build(self, task: Task) -> None:
         raise NotImplementedError
 
     def _loop(self) -> None:
@@ -130,15 +150,15 @@ class ActorHost(_Host):
     def __init__(self, job: Job, index: int) -> None:
         self._index, self._count = index, job.config.actors.count
         self._held, self._next_fetch = NOTHING, 0.0
-        super().__init__(job, 1, ACTOR_NICENESS)
+        super().__init__(job, 1, 2 + index, ACTOR_NICENESS)
 
     def rescale(self, count: int) -> None:
         self._count = count
 
-    def _build(self) -> None:
+    def _build(self, task: Task) -> None:
         from actors.actor import Actor
 
-        self._actor = Actor(self._job.config, self._job.task, self._index, self._job.incarnation)
+        self._actor = Actor(self._job.config, task, self._index, self._job.incarnation)
 
     def _stats(self) -> Any:
         return self._actor.stats()
@@ -152,7 +172,7 @@ class ActorHost(_Host):
             0 if self._job.config.method.on_policy else INSERTS_IN_FLIGHT
         )  # the answer is leave to play on
         sent = deque([self._link_thread.submit(self._send, None)])
-        while True:
+        while not self._closed:
             while sent and (sent[0].done() or len(sent) > in_flight or actor.version is None):
                 inserted, news = self._wait(sent.popleft())
                 actor.anneal(inserted, self._count)
@@ -190,7 +210,7 @@ class LearnerHost(_Host):
         self._published = WeightsSource()  # all that a new source must be told
         self._informed: Any = None  # the source that has it
         self._halted = False
-        super().__init__(job, job.config.learner.threads)
+        super().__init__(job, job.config.learner.threads, 0)
 
     def halt(self) -> LearnerStats:
         self._halted = True
@@ -206,10 +226,10 @@ class LearnerHost(_Host):
         status = super().status()
         return status._replace(beats=status.beats + self._learner.beats) if status.stats else status
 
-    def _build(self) -> None:
+    def _build(self, task: Task) -> None:
         from learner.learner import make_learner
 
-        config, spec = self._job.config, self._job.task.spec
+        config, spec = self._job.config, task.spec
         self._learner = make_learner(config, spec, self._job.incarnation)
         self._publisher = Publisher(config, self._learner)
         if self._state is not None:
@@ -254,7 +274,7 @@ class LearnerHost(_Host):
 class EvaluatorHost(_Host):
     def __init__(self, job: Job) -> None:
         self._newest = 0
-        super().__init__(job, 1)
+        super().__init__(job, 1, 1)
 
     def evaluate(self, number: int, policy: Weights, episodes: int) -> Played | None:
         """Gives up, with None, as soon as an evaluation with a higher number is asked for."""
@@ -262,13 +282,16 @@ class EvaluatorHost(_Host):
         self._built.result()
         return self._do(self._play, number, policy, episodes)
 
-    def _build(self) -> None:
+    def _build(self, task: Task) -> None:
         from actors.evaluator import Evaluator
 
         config = self._job.config
-        self._evaluator = Evaluator(config, self._job.task, incarnation=self._job.incarnation)
+        self._evaluator = Evaluator(config, task, incarnation=self._job.incarnation)
         if config.stop.score is not None:
             self._evaluator.load_games(config.eval.confirm_episodes)
+
+    def _stats(self) -> Any:
+        return self._evaluator.stats
 
     def _play(self, number: int, policy: Weights, episodes: int) -> Played | None:
         start = time.process_time()

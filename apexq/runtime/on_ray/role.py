@@ -12,7 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 from apexq.runtime.on_ray.server_hosts import Status
 from apexq.runtime.system import RoleDown
 from apexq_core.config import RecoveryConfig
-from apexq_core.errors import RunError
+from apexq_core.errors import BrokenContract, RunError
 
 ERROR_MEMORY_SECONDS = 600
 
@@ -21,6 +21,7 @@ class Failure(NamedTuple):
     what: str  # one line, to follow the role's name
     details: str = ""
     error: bool = False  # the role's own code raised it
+    final: bool = False  # a restart would not help
 
     @classmethod
     def of(cls, error: RayError) -> "Failure":
@@ -29,7 +30,7 @@ class Failure(NamedTuple):
             return cls("was killed for lack of memory" if memory else "was lost", str(error))
         cause = error.cause
         if isinstance(cause, RunError):
-            return cls(f"failed: {cause}", error=True)
+            return cls(f"failed: {cause}", error=True, final=isinstance(cause, BrokenContract))
         text = textwrap.shorten(f"{type(cause).__name__}: {cause}", 300)
         return cls(f"failed: {text}", re.sub(r"\x1b\[\d+m", "", str(error)), error=True)
 
@@ -115,6 +116,8 @@ class Role:
 
     def count(self, failure: Failure) -> None:
         """Raises RunError if the role has failed too often for a restart to be of use."""
+        if failure.final:
+            raise RunError(f"{self.name} {failure.what}")
         if failure.error:
             now = time.monotonic()
             self._errors = [when for when in self._errors if when > now - ERROR_MEMORY_SECONDS] + [now]
@@ -126,8 +129,8 @@ class Role:
     def _hear(self, status: Status) -> None:
         before, self.status, self._asked, self._silent = self.status, status, None, 0.0
         just_placed_or_built = before is None or (before.stats is None) != (status.stats is None)
-        well = status.stats is not None and not (before and status.working and status.beats == before.beats)
-        if just_placed_or_built or well:
+        idle = status.stats is not None and not status.working
+        if just_placed_or_built or idle or (before and status.beats != before.beats):
             self._stuck = 0.0
 
 

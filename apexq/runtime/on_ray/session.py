@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import site
 import socket
 import subprocess
@@ -15,7 +14,10 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from apexq.console import say
+from apexq.environments.role_imports import HOME as PACKAGES
 from apexq.runtime.on_ray import reaper
+from apexq.runtime.on_ray.signals import deaf_children
 from apexq.settings.machine import Machine, share
 from apexq_core.config import Config
 from apexq_core.errors import InputError
@@ -41,6 +43,11 @@ def ray_session(config: Config, machine: Machine) -> Iterator[dict[str, str]]:
     else:
         with _local_ray(config, machine):
             yield {"HOME": str(Path.home())}
+
+
+def cluster_address(address: str | None) -> str | None:
+    """A submitted Ray job belongs on its cluster."""
+    return "auto" if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else address
 
 
 @contextmanager
@@ -88,8 +95,15 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
     from ray._private import ray_constants
 
     with ExitStack() as stack:
+        stack.enter_context(_environment(_without_proxy()))  # Ray opens connections for as long as it runs
         # Ray asks the cloud metadata services where it runs, unless HOME holds this file.
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="apexq-")))
+        home = Path(
+            stack.enter_context(
+                tempfile.TemporaryDirectory(
+                    prefix="apexq-", dir=_scratch_folder(), ignore_cleanup_errors=True
+                )
+            )
+        )
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         private = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()} | _token_location()
         # Ray reads these on import, which the caller may have done long ago.
@@ -99,7 +113,7 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
 
         others = set(psutil.Process().children())
         stack.callback(_shut_down, others)
-        with _environment(LOCAL | private), _deaf_children():
+        with _environment(LOCAL | private), deaf_children():
             context = ray.init(
                 "local",
                 num_cpus=machine.cores,
@@ -109,17 +123,38 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
                 dashboard_host="127.0.0.1",
                 logging_level=logging.ERROR,
                 log_to_driver=False,
+                _temp_dir=str(home),
+                # Or the working folder comes first on the workers' path, and its files stand in for libraries.
+                job_config=ray.job_config.JobConfig(_client_job=True, _py_driver_sys_path=[str(PACKAGES)]),
             )
             pids = [str(child.pid) for child in set(psutil.Process().children()) - others]
             command = [sys.executable, "-P", reaper.__file__, str(home), *pids]
             watcher = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         if config.dashboard:
-            print(f"Ray dashboard: http://{context.dashboard_url} (`ray get-auth-token` prints its token)")
+            say(f"Ray dashboard: http://{context.dashboard_url} (`ray get-auth-token` prints its token)")
         with watcher:
             try:
                 yield
             finally:
                 watcher.kill()
+
+
+def _scratch_folder() -> str:
+    """Ray's sockets lie some 90 characters below it, and a socket's path may have about 105."""
+    folders = (os.environ.get("RAY_TMPDIR", ""), tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")
+    fitting = (each for each in folders if len(each) <= 15 and each.isascii() and os.access(each, os.W_OK))
+    if (folder := next(fitting, None)) is None:
+        raise InputError(
+            "Ray needs a folder to write in whose path has at most 15 characters; set RAY_TMPDIR"
+        )
+    return folder
+
+
+def _without_proxy() -> dict[str, str]:
+    """gRPC reads the first of these that is set."""
+    chosen = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    hosts = chosen if chosen == "*" else ",".join(filter(None, [chosen, "127.0.0.1", "localhost", "::1"]))
+    return dict.fromkeys(["no_grpc_proxy", "no_proxy", "NO_PROXY"], hosts)
 
 
 def _token_location() -> dict[str, str]:
@@ -143,17 +178,6 @@ def _shut_down(others: set[psutil.Process]) -> None:
     ray.shutdown()
     reaper.kill(started)
     psutil.wait_procs(started, timeout=1)
-
-
-@contextmanager
-def _deaf_children() -> Iterator[None]:
-    """Processes started here never see SIGTERM. Schedulers send it to every process of a job, and the
-    roles must outlive it until the driver has saved them."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from apexq.environments.user_code import Shipment
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.on_ray.hosts import ActorHost, EvaluatorHost, Job, LearnerHost
 from apexq.runtime.on_ray.role import Failure, Role
@@ -29,6 +30,7 @@ TICK_SECONDS = 0.4
 ANSWER_SECONDS = 0.1  # a status that takes longer is read in the next tick
 ASKS_PER_SECOND = 300  # with many actors, ticks lengthen
 UNSAVED_LEARNERS = 10  # when more are lost with no checkpoint between, their updates no longer count as work
+CLOSE_SECONDS = 5  # for a role to close its environments
 LEARNER_PATIENCE = 4  # one large update on a CPU takes seconds
 
 
@@ -52,7 +54,7 @@ class RaySystem:
         keeper: Keeper,
         notice: Callable[[str], None],
     ) -> None:
-        self._config, self._task, self._environ = config, task, environ
+        self._config, self._task, self._environ = config, Shipment.of(task), environ
         self._now, self._keeper, self._notice = start, keeper, notice
         self._namespace = f"apexq-{secrets.token_hex(4)}"
         self._here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -89,6 +91,7 @@ class RaySystem:
 
     def scale(self, count: int) -> None:
         self._config = self._config.with_actors(count)
+        _close(self.actors[count:])
         while len(self.actors) > count:
             self._retire(self.actors.pop())
         for actor in self.actors:
@@ -101,15 +104,17 @@ class RaySystem:
     def halt(self) -> Snapshot:
         self._supervise()
         self._halted = True
+        halted = self.learner.host.halt.remote()
+        _close(self.actors)
         for actor in self.actors:
             actor.kill()
-        halted = self.learner.host.halt.remote()
         with suppress(RoleDown):
             stats = self._await_learner(halted)
             self._now = replace(self._now, learner=stats)
         return self._now
 
     def close(self) -> None:
+        _close([role for role in self._roles() if role is self.evaluator or role in self.actors])
         for role in self._roles():
             role.kill()
 
@@ -191,6 +196,8 @@ class RaySystem:
 
     def _restart(self, role: Role, failure: Failure) -> None:
         role.count(failure)
+        if failure.error and role not in (self.replay, self.weights):
+            _close([role])
         if role in self.actors:
             self._retire(role)
         else:
@@ -210,7 +217,9 @@ class RaySystem:
     def _retire(self, actor: Role) -> None:
         actor.kill()
         total, own = self._now.retired, actor.stats or ActorStats()
-        retired = ActorStats(total.env_steps + own.env_steps, total.episodes + own.episodes)
+        retired = ActorStats(
+            total.env_steps + own.env_steps, total.episodes + own.episodes, total.env_errors + own.env_errors
+        )
         playing = [each.stats for each in self.actors if each is not actor and each.stats]
         self._now = replace(self._now, retired=retired, actors=playing)
 
@@ -238,6 +247,8 @@ class RaySystem:
             now,
             actors=[actor.stats for actor in playing],
             actors_wanted=len(self.actors),
+            actor_beats=sum(actor.status.beats for actor in self.actors if actor.status),
+            evaluator=(self.evaluator and self.evaluator.stats) or now.evaluator,
             replay=replay or now.replay,
             learner=max(self.learner.stats or now.learner, now.learner, key=lambda stats: stats.updates),
             actor_wait_seconds=now.actor_wait_seconds
@@ -295,6 +306,11 @@ class RaySystem:
         options = {"num_cpus": 0, "max_concurrency": 8, "scheduling_strategy": self._here} | options
         options |= {"name": name if number == 1 else f"{name}.{number}", "namespace": self._namespace}
         return self._remote(host).options(**options).remote(*arguments)
+
+
+def _close(roles: list[Role]) -> None:
+    if answers := [role.host.close.remote() for role in roles if role.status is not None]:
+        ray.wait(answers, num_returns=len(answers), timeout=CLOSE_SECONDS)
 
 
 def _gpus(part: float, device: str) -> float:

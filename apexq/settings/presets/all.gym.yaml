@@ -9,7 +9,7 @@ network:
   input_scale: 1
   still_scale: 1
   centre_input: true
-  support: [-100, 100] # all that rewards within [-1, 1] can add up to
+  support: null
 actors:
   device: cpu
 replay:

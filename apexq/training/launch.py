@@ -1,0 +1,114 @@
+"""`train` and `resume`, up to where the driver takes over. Mistakes show here, before a file changes."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from apexq.console import say, warn
+from apexq.environments import trust as trusted
+from apexq.environments.own_networks import try_networks
+from apexq.environments.tasks import make_task
+from apexq.monitoring import boards
+from apexq.monitoring.metrics import METRICS
+from apexq.monitoring.terminal import command
+from apexq.monitoring.wandb_log import check_wandb
+from apexq.runtime.on_ray.session import actor_room, cluster_address, joined
+from apexq.settings import values as settings
+from apexq.settings.machine import Machine, this_machine
+from apexq.settings.resolve import Resolved, resolve
+from apexq.settings.values import Settings
+from apexq.storage import undo as set_asides
+from apexq.storage.records import Line
+from apexq.storage.run_folder import RunFolder
+from apexq.training import driver, resuming
+from apexq_core.config import Config
+from apexq_core.errors import InputError
+from apexq_core.task import Task
+
+
+def train(
+    preset: str, layers: Sequence[Settings], out: Path | None, address: str | None, quiet: bool
+) -> Line:
+    with _prepared(partial(resolve, preset, layers), address) as (resolved, machine, task):
+        boards.check_redis(resolved.config.redis_url)
+        folder = RunFolder.create(out, *resolved) if out else RunFolder.create_under(Path("runs"), *resolved)
+        return driver.run(resolved.config, task, folder, machine, quiet)
+
+
+def resume(path: Path, changes: Settings, address: str | None, quiet: bool, undo: bool, trust: bool) -> Line:
+    folder, tell = RunFolder(path), (lambda text: None) if quiet else say
+    source = set_asides.last_set_aside(folder) if undo else folder
+    saved = source.settings()
+    named = _named(settings.validate(saved))
+    trusted.require({key: value for key, value in named.items() if key not in changes}, path, trust)
+    with closing(folder), ExitStack() as stack:
+        folder.lock()
+        boards.FolderBoard(folder).clear()
+        checkpoint = resuming.starting_point(source)
+        trained_with = settings.validate(checkpoint.settings if checkpoint else saved)
+        fit = partial(resuming.resumed_settings, saved, source.auto(), trained_with, changes)
+        resolved, machine, task = stack.enter_context(_prepared(fit, address))
+        resuming.check_own_code(config := resolved.config, task, checkpoint)
+        if changes.get("redis_url"):  # one that the run had before may be gone, which never stops training
+            boards.check_redis(config.redis_url)
+        past, summary = resuming.Past.read(source, folder.metrics, checkpoint), source.summary()
+        del checkpoint
+        reached = resuming.already_stopped(config, past, summary)
+        text = f"{path} has reached stop.{reached}; to go on, raise that or set it to null"
+        if reached and any(saved.get(key) != value for key, value in changes.items()):
+            raise InputError(text)
+        if undo:
+            undone = set_asides.go_back(folder, source)
+            folder.metrics.rewind(past.includes)
+            folder.log(news := f"Went back to update {past.totals.updates:,}; what came after is in {undone}")
+            tell(news)
+        if reached:
+            tell(text)
+            return summary | {"run": str(path)}
+
+        def on_start() -> None:
+            changed = settings.differences(trained_with, config)
+            if resuming.needs_setting_aside(changed, resolved) and folder.checkpoints.files():
+                set_asides.set_aside(folder, trained_with)
+                tell(f"To return to the run as it was: {command()} resume {shlex.quote(str(path))} --undo")
+            folder.metrics.rewind(past.includes)
+            folder.write_settings(*resolved)
+            listed = ", ".join(changed.values())
+            folder.log(f"resumed at update {past.totals.updates}" + (listed and f" with {listed}"))
+            if listed:
+                tell(f"Changed: {listed}")
+
+        return driver.run(config, task, folder, machine, quiet, past, on_start)
+
+
+@contextmanager
+def _prepared(
+    fit: Callable[[Machine], Resolved], address: str | None
+) -> Iterator[tuple[Resolved, Machine, Task]]:
+    """Settle the settings, try the user's code, and join the cluster."""
+    machine, cluster = this_machine(), cluster_address(address)
+    resolved = fit(machine if cluster is None else replace(machine, cluster_cores=1))
+    config = resolved.config
+    if config.runtime == "serial" and address is not None:
+        raise InputError("--address needs runtime=ray")
+    check_wandb(config)
+    task = make_task(config)
+    try_networks(config, task.spec, METRICS.keys() - {"mean_q", "kl", "entropy"} | boards.SUMMARY_KEYS)
+    trusted.remember(_named(config))
+    if machine.gpu_problem and "learner.device" in resolved.auto:
+        warn(f"using the CPU, as {machine.gpu_problem}")
+
+    with ExitStack() as stack:
+        if cluster is not None and config.runtime == "ray":
+            stack.enter_context(joined(cluster))
+            machine = replace(machine, cluster_cores=actor_room(1, config.learner.threads))
+            resolved = fit(machine)
+        yield resolved, machine, task
+
+
+def _named(config: Config) -> dict[str, str]:
+    """What training runs or calls outside apexq."""
+    return config.own_code | ({"redis_url": config.redis_url} if config.redis_url else {})

@@ -1,0 +1,28 @@
+"""What every part of the driver knows of the run."""
+
+import time
+
+from apexq.runtime.system import Snapshot
+from apexq.settings.machine import Machine
+from apexq.storage.records import Totals
+from apexq.storage.run_folder import RunFolder
+from apexq.training.resuming import Past
+from apexq_core.config import Config
+
+
+class Run:
+    def __init__(self, config: Config, folder: RunFolder, machine: Machine, past: Past) -> None:
+        self.config, self.folder, self.machine, self.past = config, folder, machine, past
+        self.now = Snapshot.starting(past.totals)
+        self._started = time.monotonic() - past.totals.seconds
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def frames(self) -> int:
+        return self.now.env_steps * self.config.env.frame_skip
+
+    def totals(self, updates: int) -> Totals:
+        return self.now.totals(self.past.totals, self.seconds, updates, self.config.learner.batch_size)
