@@ -1,5 +1,7 @@
-"""The Python interface, which the command line calls too. Each function imports what it needs, so that a short
-command stays quick. `trust` lets a run folder name code that this user has not used before.
+"""The Python interface, which the command line calls too.
+
+Each function imports what it needs, so that a short command stays quick. `trust` lets a run folder name code
+that this user has not used before.
 """
 
 import os

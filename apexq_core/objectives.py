@@ -116,9 +116,8 @@ class Categorical(nn.Module):
         super().__init__()
         assert config.network.atoms
         self.width, self._double, ends = config.network.atoms, config.learner.double, config.network.support
-        self.register_buffer(
-            "support", torch.linspace(*(ends or (-REACH, REACH)), self.width), persistent=False
-        )
+        low, high = ends or (-REACH, REACH)
+        self.register_buffer("support", torch.linspace(low, high, self.width), persistent=False)
         self.register_buffer("stretch", None if ends else torch.ones(()))
 
     def value(self, estimates: Tensor) -> Tensor:

@@ -47,8 +47,9 @@ def try_networks(config: Config, spec: Spec, taken: Collection[str]) -> None:
     with blaming(named), torch.random.fork_rng(devices=[]):
         network = make_network(config, spec)
         frames = torch.zeros(_BATCH * spec.stack, *spec.frame_shape, dtype=torch.uint8)
-        loss = sum(each.sum() for each in network.appraise(states := network.inputs(frames)))
-        (_objective_loss(network, states, spec, taken) if spec.objective else loss).backward()  # type: ignore[union-attr]
+        states = network.inputs(frames)
+        loss = torch.cat([each.flatten() for each in network.appraise(states)]).sum()
+        (_objective_loss(network, states, spec, taken) if spec.objective else loss).backward()
         for name, parameter in network.named_parameters():
             if parameter.requires_grad and parameter.grad is None and "_sigma" not in name:
                 raise InputError(f"{name} has no part in the loss; remove it, or set requires_grad=False")

@@ -104,7 +104,8 @@ def _played(task: Task) -> tuple[bool, float]:
     """Whether a seed gives the same play a second time, and the seconds of the slowest call."""
     games, plays, slowest = task.make(1, 1, TRIAL_STEPS), [], 0.0
     for _ in range(2):
-        play, start, latest = [], time.monotonic(), time.monotonic()
+        play: list[tuple[bytes, float]] = []
+        start = latest = time.monotonic()
         while len(play) < 2 or (len(play) < TRIAL_STEPS and latest - start < TRIAL_SECONDS):
             games.send(np.zeros(1, int))
             seen = games.recv() if play else games.reset(np.zeros(1, np.int32))

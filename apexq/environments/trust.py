@@ -26,11 +26,12 @@ def remember(named: Mapping[str, str]) -> None:
 
 
 def require(named: Mapping[str, str], run: Path, trust: bool) -> None:
+    unknown = [
+        f"{key}={value}" for key, value in named.items() if not os.access(_note(key, value)[0], os.F_OK)
+    ]
     if trust:
         remember(named)
-    elif unknown := [
-        f"{key}={value}" for key, value in named.items() if not os.path.exists(_note(key, value)[0])
-    ]:  # noqa: PTH110
+    elif unknown:
         raise InputError(
             f"{run} names {' and '.join(unknown)}, which you have not used from this folder before. "
             "If you trust it, repeat this once with --trust (in Python, trust=True)"

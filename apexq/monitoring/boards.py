@@ -213,7 +213,8 @@ def _reaching(url: str) -> Iterator[None]:
     except AuthenticationError:
         where = without_password(url)
         raise InputError(
-            f"Redis at {where} wants another password; set APEXQ_REDIS_PASSWORD, and APEXQ_REDIS_URL to this server or to nothing"
+            f"Redis at {where} wants another password; set APEXQ_REDIS_PASSWORD, "
+            "which goes only to the server in APEXQ_REDIS_URL if that is set"
         ) from None
     except RedisError as error:
         raise InputError(f"Redis at {without_password(url)} does not answer: {error}") from None

@@ -106,12 +106,11 @@ def fields(line: Line, config: Config) -> dict[str, str]:
         "bottleneck": _bottleneck_text(line, config),
     }
     if now := line.get("evaluating"):
-        purpose = " to confirm a score" * now["confirming"]
-        shown["evaluating"] = (
-            f"{now['finished']} of {now['episodes']} episodes done{purpose}, {now['env_steps']:,} steps"
-            if now["episodes"]
-            else "starting"
+        done = (
+            f"{now['finished']} of {now['episodes']} episodes done"
+            + " to confirm a score" * now["confirming"]
         )
+        shown["evaluating"] = f"{done}, {now['env_steps']:,} steps" if now["episodes"] else "starting"
     return shown | {name: str(line[name]) for name in ("restarts", "env_errors") if line.get(name)}
 
 

@@ -56,7 +56,7 @@ def _mismatch(build: str | None, driver: int, capability: tuple[int, int]) -> st
         return f"the installed torch is built without CUDA, and there is a GPU; {remedy}"
     cuda = tuple(map(int, build.split(".")))
     if driver < cuda[0]:
-        return f"the GPU's driver is for CUDA {driver} and torch for CUDA {build}; update the driver or, {remedy}"
+        return f"torch needs CUDA {build}, and the GPU's driver has {driver}; update the driver or, {remedy}"
     if not ((5, 0) <= capability < (10, 0) if cuda < (12, 8) else capability >= (7, 5)):
-        return f"torch for CUDA {build} has no kernels for a GPU of capability {capability[0]}.{capability[1]}; {remedy}"
+        return f"this torch has no kernels for this GPU (sm_{10 * capability[0] + capability[1]}); {remedy}"
     return ""

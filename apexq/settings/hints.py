@@ -25,7 +25,8 @@ OTHER_NAMES = {
     "learner.lr_decay": "anneal_lr",
     "learner.max_grad_norm": "grad_clip",
     "learner.n_step": "update_horizon",
-    "learner.target_period": "target_update_interval target_network_frequency target_network_update_freq target_update_period",
+    "learner.target_period": "target_update_interval target_network_frequency "
+    "target_network_update_freq target_update_period",
     "learner.target_tau": "tau",
     "network.atoms": "num_atoms n_atoms",
     "network.hidden": "hidden_size hiddens net_arch",

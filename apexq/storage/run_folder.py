@@ -43,7 +43,7 @@ class RunFolder:
 
     @property
     def path(self) -> Path:
-        """A locked folder is followed when it is moved, and made anew under another name when it is deleted."""
+        """A locked folder is followed if it is moved, and made anew under another name if it is deleted."""
         with self._following:
             if self._lock is not None and not self._lock.is_in(self._path):
                 self._follow(self._lock)

@@ -48,7 +48,7 @@ def run(
         closing(Progress(config, quiet)) as progress,
         ExitStack() as stack,
     ):
-        progress.begin(folder.path, past and this.frames)
+        progress.begin(folder.path, this.frames if past else None)
         try:
             system = stack.enter_context(started(config, task, machine, this.now, keeper, folder.notice))
         except BaseException:

@@ -22,7 +22,8 @@ class Journal:
         self._meter = Meter(run.config)
         self._gauges = Gauges(control.run_id) if run.config.runtime == "ray" else None
         self._loggers: list[Events | WeightsAndBiases] = []
-        self._next_display, self._next_log = 0.0, None
+        self._next_display = 0.0
+        self._next_log: float | None = None  # until the roles are up
         self._told: set[object] = set()
 
     def open(self, stack: ExitStack) -> None:

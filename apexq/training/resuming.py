@@ -71,8 +71,8 @@ def starting_point(folder: RunFolder) -> Checkpoint | None:
         had_one = folder.checkpoints.best_path.exists()
     if had_one:
         raise InputError(
-            f"{folder.checkpoints.path} has no update-*.safetensors, so a resume would start from nothing and "
-            "overwrite the run's record; copy them too, or train anew with --config and another --out"
+            f"{folder.checkpoints.path} has no update-*.safetensors, so a resume would start from nothing "
+            "and overwrite the run's record; copy them too, or train anew with --config and another --out"
         )
     return None
 

@@ -48,11 +48,13 @@ class PolicyLearner(Learner):
     def prepare(self, reply: Rollout | None) -> Work | None:
         if reply is None:
             return None
-        layout, (chunk, position) = self._layout, np.indices(reply.rows.shape, sparse=True)
+        layout, (chunks, length) = self._layout, reply.rows.shape
         frames = decoded(
             self._codec, reply.blocks.split(), (layout.frames, *self._frames.shape[1:]), self._device
         )
-        index = layout.in_buffer(chunk, layout.stacks(position, reply.rows)).swapaxes(1, 2)
+        index = layout.in_buffer(
+            np.arange(chunks)[:, None], layout.stacks(np.arange(length), reply.rows)
+        ).swapaxes(1, 2)
         return Work(frames.flatten(0, 1), reply.rows, torch.from_numpy(index.copy()), reply.inserted)
 
     def train(self, work: Work | None) -> None:

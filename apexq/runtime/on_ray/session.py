@@ -124,7 +124,7 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 log_to_driver=False,
                 _temp_dir=str(home),
-                # Or the working folder comes first on the workers' path, and its files stand in for libraries.
+                # Or the working folder comes first on the workers' path, and its files hide libraries.
                 job_config=ray.job_config.JobConfig(_client_job=True, _py_driver_sys_path=[str(PACKAGES)]),
             )
             pids = [str(child.pid) for child in set(psutil.Process().children()) - others]
@@ -152,7 +152,7 @@ def _scratch_folder() -> str:
 
 def _without_proxy() -> dict[str, str]:
     """gRPC reads the first of these that is set."""
-    chosen = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    chosen = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     hosts = chosen if chosen == "*" else ",".join(filter(None, [chosen, "127.0.0.1", "localhost", "::1"]))
     return dict.fromkeys(["no_grpc_proxy", "no_proxy", "NO_PROXY"], hosts)
 

@@ -1,5 +1,5 @@
-"""Schedulers and terminals signal every process of a job, and the roles must outlive that until the driver has
-saved them. What a user's environment starts must still hear its signals."""
+"""Schedulers and terminals signal every process of a job, and the roles must outlive that until the driver
+has saved them. What a user's environment starts must still hear its signals."""
 
 import os
 import signal
