@@ -3,7 +3,7 @@ import torch
 
 from apexq.runtime.on_ray import session
 from apexq.settings.machine import Machine
-from tests.toys import tiny
+from tests.support.toys import tiny
 
 
 def pytest_runtest_setup(item):

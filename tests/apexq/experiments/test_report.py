@@ -1,0 +1,173 @@
+"""`report`, `sweep` and Weights & Biases."""
+
+import csv
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import closing
+
+import numpy as np
+import pytest
+from scipy.stats import trim_mean
+
+import apexq
+from apexq.experiments import charts, sweep
+from apexq.experiments.grid import grid, parse_seeds, parse_varied
+from apexq.settings.machine import Machine
+from apexq.storage.run_folder import RunFolder
+from apexq_core.maths.statistics import interquartile_mean_across
+from benchmarks.reports import made_up_run
+from tests.support import commands
+from tests.support.hosts import eventually
+
+HOSTILE = "=1+1 <img src=x onerror=document.title=1> & \"'{{7*7}}"
+
+
+def table(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_interquartile_mean_is_over_all_runs_and_resamples_within_games():
+    games = np.random.default_rng(0).lognormal(size=(7, 3))
+    estimate, (low, high) = interquartile_mean_across(games.tolist())
+    assert estimate == pytest.approx(trim_mean(games.ravel(), 0.25)) and low < estimate < high
+    assert interquartile_mean_across([[0, 0], [1, 1], [2, 2], [900, 900]]) == (1.5, (1.5, 1.5))
+    assert interquartile_mean_across([[1], [3]]) == (2, None)
+
+
+def test_a_band_covers_only_what_every_seed_has_reached():
+    x, values = charts.band(
+        [charts.Curve(*np.array(each)) for each in ([[0, 10], [0, 10]], [[2, 6], [4, 0]])]
+    )
+    assert (x[0], x[-1]) == (2, 6) and values[:, [0, -1]].tolist() == [[2, 6], [4, 0]]
+
+
+@pytest.fixture
+def runs(tmp_path):
+    """Two learning rates; the first scores as a human does on Pong, and the second as random play."""
+    for lr, score in ((1e-3, 14.6), (1e-4, -20.7)):
+        for seed in range(2):
+            name = HOSTILE if (lr, seed) == (1e-3, 0) else f"{lr}-{seed}"
+            config = apexq.config("pong", {"learner.lr": lr, "seed": seed})
+            made_up_run(tmp_path / "runs" / name, config, lines=20, final_score=score)
+    return tmp_path / "runs"
+
+
+def test_seeds_are_grouped_and_live_or_torn_runs_are_read(runs, tmp_path):
+    with (runs / "0.001-1/metrics.jsonl").open("a") as file:
+        file.write('{"evaluation": {"me')
+    with closing(RunFolder.create(runs / "new", apexq.config("breakout", {"learner.lr": 1e-3}))):
+        apexq.report(runs, tmp_path / "report.html")
+        apexq.report([runs, runs / "new", tmp_path / "report.html"], tmp_path / "report.csv")
+    page = (tmp_path / "report.html").read_text()
+    assert "learner.lr=0.001<td>1<td>2<td>100.0%" in page and "learner.lr=0.0001<td>1<td>2<td>0.0%" in page
+    assert page.count("<polygon") == 4 and "No evaluation yet" in page and "<td>seed" not in page
+    assert not re.search(r"<script|<img|https?:|\bnan\b|None", page)
+    rows = {row["run"]: row for row in table(tmp_path / "report.csv")}
+    assert (len(rows), rows["new"]["status"], rows["0.0001-0"]["score"]) == (5, "running", "-20.7")
+    assert (rows[f"'{HOSTILE}"]["bottleneck"], rows[f"'{HOSTILE}"]["learner.lr"]) == ("learner", "0.001")
+
+
+def test_a_browser_shows_a_runs_name_as_text(runs, tmp_path):
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
+    apexq.report(runs, tmp_path / "report.html")
+    flags = "headless no-sandbox disable-gpu disable-background-networking disable-component-update dump-dom"
+    flags = [f"--{flag}" for flag in flags.split()] + ["--host-resolver-rules=MAP * ~NOTFOUND"]
+    command = [
+        "chromium",
+        *flags,
+        f"--user-data-dir={tmp_path / 'profile'}",
+        (tmp_path / "report.html").as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "<title>apexq report</title>" in dom and "<img" not in dom
+    assert HOSTILE.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") in dom
+
+
+def test_the_grid_is_games_by_seeds_by_settings():
+    varied = parse_varied(["learner.lr=1e-4,5e-4", "network.channels=[8,8,8]", "preset=dqn"])
+    cells = grid(
+        ["atari57", "Pong", "ALE/Pong-v5"], parse_seeds("0-1,7"), varied, {"learner.lr": 1}, {}, "fast"
+    )
+    assert len(cells) == 58 * 2 * 3 and {cell.settings["seed"] for cell in cells[: 58 * 2]} == {0}
+    assert cells[57].name == "pong,sticky,learner.lr=0.0001,network.channels=8x8x8,preset=dqn,seed=0"
+    assert (cells[58].preset, cells[58].settings["learner.lr"]) == ("dqn", 5e-4)
+
+
+@pytest.mark.parametrize(
+    ("machine", "changes", "at_once"),
+    [
+        (Machine(2, 16 * 10**9), {}, 1),
+        (Machine(16, 128 * 10**9), {}, 8),
+        (Machine(16, 16 * 10**9), {}, 2),  # each keeps its full replay
+        (Machine(16, 128 * 10**9), {"runtime": "serial"}, 16),
+        (Machine(16, 128 * 10**9, 80 * 10**9), {}, 2),
+        (Machine(16, 128 * 10**9, 0, cluster_cores=64), {"actors.count": 16}, 4),
+    ],
+)
+def test_as_many_run_at_once_as_fit(machine, changes, at_once):
+    assert sweep._room(grid(["pong"], range(30), {}, {}, changes, "fast"), machine, None) == at_once
+
+
+FRAGILE = """
+import gymnasium, pathlib
+class Fragile(gymnasium.Wrapper):
+    steps = 0
+    def step(self, action):
+        self.steps += 1
+        assert self.steps < 20 or pathlib.Path("mended").exists()
+        return super().step(action)
+def make(): return Fragile(gymnasium.make("CartPole-v1"))
+"""
+
+
+def test_a_sweep_outlives_a_failure_skips_what_finished_and_resumes_the_rest(tmp_path):
+    (tmp_path / "fragile.py").write_text(FRAGILE)
+    words = ["sweep", "fragile:make", "CartPole-v1", "--out", "s", "runtime=serial", "log_seconds=0.1"]
+    good, bad = (RunFolder(tmp_path / "s" / f"{name},seed=0") for name in ("CartPole-v1", "fragile%3Amake"))
+
+    first = commands.apexq(*words, "stop.frames=3000", cwd=tmp_path)
+    assert first.returncode == 1 and "1 of 2 runs failed" in first.stderr
+    assert [row["status"] for row in table(tmp_path / "s/results.csv")] == ["failed", "finished"]
+    (tmp_path / "mended").touch()
+    before = good.summary()
+    second = commands.apexq(*words, "stop.frames=3000", cwd=tmp_path)
+    assert (second.returncode, good.summary(), bad.summary()["status"]) == (0, before, "finished")
+    other = commands.apexq(*words, "learner.lr=0.5", cwd=tmp_path)
+    assert other.returncode == 2 and "has learner.lr=0.001, not 0.5" in other.stderr
+
+    longer = subprocess.Popen([*commands.APEXQ, *words, "stop.frames=1e9", "--at-once", "1"], cwd=tmp_path)
+    try:
+        eventually(lambda: bad.summary()["frames"] > 6000)
+    finally:
+        longer.send_signal(signal.SIGINT)
+    assert longer.wait(60) == 130 and not bad.in_use()
+    assert bad.checkpoints.latest().totals.env_steps > 6000 and good.summary() == before
+    assert "fragile:make" in (tmp_path / "s/report.html").read_text()
+
+
+def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:  # would get any request for the outside
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
+        for name, value in (
+            variables | dict.fromkeys(["https_proxy", "HTTPS_PROXY", "http_proxy"], url)
+        ).items():
+            monkeypatch.setenv(name, value)
+        words = ["CartPole-v1", "--out", "run", "runtime=serial", "stop.frames=3000", "wandb_project=trial"]
+        for done in (("train", *words), ("resume", "run", "stop.frames=4000")):
+            assert commands.apexq(*done, cwd=tmp_path).returncode == 0
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+    first, second = sorted(tmp_path.glob("run/wandb/offline-run-*/*.wandb"))
+    frames = json.loads((tmp_path / "run/summary.json").read_text())["frames"]
+    assert first.name == second.name
+    assert all(
+        text.encode() in second.read_bytes() for text in ("trial", "eval_score", "learner.lr", str(frames))
+    )
