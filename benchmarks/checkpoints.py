@@ -51,7 +51,7 @@ def save_and_restore(run: Path, preset: str, capacity: int) -> runs.Result:
 def resumed_rates(run: Path, seconds: float) -> runs.Result:
     runs.command("resume", run, f"stop.minutes={seconds / 60}", "log_seconds=1", *runs.NO_EVALUATION)
     folder = RunFolder(run)
-    lines = folder.metrics()
+    lines = list(folder.metrics)
     return runs.rates(lines) | {
         "first_update_seconds": next(line["seconds"] for line in lines if line["updates"]),
         "decode": folder.settings()["learner.decode"],

@@ -46,7 +46,8 @@ def actor_share(game: str, seconds: float = 5) -> float:
     with torch_threads(1):
         actor = Actor(config, AtariTask(config.env), index=0)
         actor.load(Weights(Version(0, 1), actor.online.arrays()))
-        actor.online.forward = timed(actor.online.forward)  # type: ignore[method-assign]
+        for name in ("inputs", "prepared", "estimates"):
+            setattr(actor.online, name, timed(getattr(actor.online, name)))
         process, thread = time.process_time(), time.thread_time()
         while time.process_time() < process + seconds:
             actor.step()

@@ -15,12 +15,12 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import psutil
 
 import apexq
 from actors.atari import AtariTask
 from apexq.runtime.on_ray.session import LOCAL, ray_session
+from apexq.runtime.weights import NOTHING, held_after, publish_seconds
 from apexq.settings.machine import Machine, this_machine
 from apexq.settings.resolve import resolve
 from apexq.storage.run_folder import RunFolder
@@ -34,21 +34,28 @@ SETTLE_SECONDS = 12
 
 
 class Feeder:
-    def __init__(self, recording: list[Chunks]) -> None:
+    def __init__(self, recording: list[Chunks], fetch_seconds: float) -> None:
+        self._fetch_seconds, self._peers = fetch_seconds, dict[str, Any]()
         self._recording, self._connected = cycle(recording), asyncio.Event()
         self._steps: dict[int, int] = {}
 
     async def run(self, index: int) -> None:
         await self._connected.wait()
-        held = None
+        held, next_fetch = NOTHING, 0.0
         for chunks in self._recording:
-            _, news = await self._replay.insert.remote(chunks, held, 0)
-            held = news.version if news else held
-            self._steps[index] = self._steps.get(index, 0) + int(np.count_nonzero(chunks.rows["span"]))
+            await self._peers["replay"].insert.remote(chunks, index, held[0])
+            if time.monotonic() >= next_fetch:
+                held = held_after(held, await self._peers["weights"].newer.remote(held))
+                next_fetch = time.monotonic() + self._fetch_seconds
+            self._steps[index] = self._steps.get(index, 0) + chunks.transitions
 
-    async def connect(self, index: int, replay: Any) -> None:
-        self._replay = replay
-        self._connected.set()
+    async def connect(self, index: int, name: str, host: Any) -> None:
+        self._peers[name] = host
+        if len(self._peers) == 2:
+            self._connected.set()
+
+    async def close(self, index: int) -> None:
+        pass
 
     async def status(self, index: int) -> Any:
         from apexq.runtime.on_ray.server_hosts import Status
@@ -85,11 +92,16 @@ def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
 
         from apexq.runtime.on_ray.supervisor import RaySystem
 
-        feeder: Any = ray.remote(Feeder).options(num_cpus=0, max_concurrency=10_000).remote(recording)
+        feeder: Any = (
+            ray.remote(Feeder)
+            .options(num_cpus=0, max_concurrency=10_000)
+            .remote(recording, publish_seconds(config) / 2)
+        )
 
         def stand_in(system: RaySystem, index: int) -> Any:
             calls = {
-                name: partial(getattr(feeder, name).remote, index) for name in ("run", "connect", "status")
+                name: partial(getattr(feeder, name).remote, index)
+                for name in ("run", "connect", "status", "close")
             }
             return system._connected(
                 SimpleNamespace(**{n: SimpleNamespace(remote=c) for n, c in calls.items()})

@@ -73,7 +73,7 @@ def chaos(run: Path, minutes: float, kills: int, words: Sequence[str]) -> Result
         with suppress(psutil.NoSuchProcess):
             driver.terminate()
     folder = RunFolder(run)
-    scores = [line["evaluation"] for line in folder.metrics() if "evaluation" in line]
+    scores = [line["evaluation"] for line in list(folder.metrics) if "evaluation" in line]
     return {
         **{key: folder.summary()[key] for key in ("status", "seconds", "frames", "restarts", "eval_score")},
         "first_18_seconds": next((score["seconds"] for score in scores if score["mean"] >= 18), None),

@@ -5,7 +5,6 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from learner.feed import Feed
 
 import apexq
 from actors.actor import Actor
@@ -16,6 +15,7 @@ from apexq_core.config import Config
 from apexq_core.device import torch_threads
 from apexq_core.messages import Priorities, Request, Version, Weights
 from benchmarks.timing import per_second
+from learner.q_learning.feed import Feed
 from learner.q_learning.learner import QLearner
 from replay_server.server import ReplayServer
 
@@ -106,7 +106,8 @@ def delivery_rate(batch_size: int, capacity: int = 100_000) -> float:
     server, arrivals = filled(config, recording, capacity), cycle(recording)
     with torch_threads(1):
         feed, learner = Feed(config, spec), QLearner(config, spec)
-        learner._update = learner._rule.inputs  # type: ignore[assignment]  # the gather, and no network
+        learner._update()  # leaves results for the updates that follow, which only gather
+        learner._update = learner._rule.inputs  # type: ignore[assignment]
 
         def deliver() -> int:
             before = learner.updates

@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,9 @@ FRAMES = 200_000_000
 def made_up_run(path: Path, config: Config, lines: int, final_score: float) -> None:
     """Every fourth line, and the last, has an evaluation. The scores rise with noise."""
     rng, texts = np.random.default_rng(config.seed), []
-    base = {key: value or rng.random() for key, value in Meter(Config()).line(Totals(), Snapshot()).items()}
+    base: dict[str, Any] = {
+        key: value or rng.random() for key, value in Meter(Config()).line(Totals(), Snapshot()).items()
+    }
     for at in range(1, lines + 1):
         line = base | {
             "seconds": 5.0 * at,

@@ -40,12 +40,12 @@ def train(game: str, run: Path, words: Sequence[str]) -> tuple[float, list[Resul
     """Of words with the same key, the last wins."""
     unique = {word.partition("=")[0]: word for word in ["log_seconds=1", *words]}
     seconds, _ = command("train", game, "--out", run, *unique.values())
-    return seconds, RunFolder(run).metrics()
+    return seconds, list(RunFolder(run).metrics)
 
 
 def training_curve(run: Path, points: int = 40) -> list[list[float]]:
     """Frames and the actors' score, each averaged over a stretch of the run."""
-    lines = RunFolder(run).metrics()
+    lines = list(RunFolder(run).metrics)
     scored = [[line["frames"], line["train_score"]] for line in lines if line["train_score"] is not None]
     return [part.mean(axis=0).round(2).tolist() for part in np.array_split(scored, min(points, len(scored)))]
 

@@ -95,10 +95,11 @@ def fields(line: Line, config: Config) -> dict[str, str]:
             f"{line['replay_size'] / config.replay.capacity:.0%} full, {line['replay_bytes'] / 1e6:,.1f} MB"
         )
         method = {"replay": f"{fill}, ratio {_number(line['replay_ratio'], 2)}"}
+    evaluated, exploring = (_number(line[name], 1) for name in ("eval_score", "train_score"))
     shown = {
         "time": _clock(line["seconds"]),
         "goal": _goal(line, config),
-        "score": f"{_number(line['eval_score'], 1)} in evaluation, {_number(line['train_score'], 1)} while exploring",
+        "score": f"{evaluated} in evaluation, {exploring} while exploring",
         "frames": f"{line['frames']:,} ({line['frames_per_second']:,.0f}/s)",
         "updates": f"{line['updates']:,} ({line['updates_per_second']:,.0f}/s)",
         **method,

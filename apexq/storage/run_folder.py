@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -36,10 +36,11 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.checkpoints = Checkpoints(lambda: self.path, self.notice, partial(upgraded, folder=self))
+        self._notice_once = cache(self.notice)  # of damage, which each reading finds again
+        self.checkpoints = Checkpoints(lambda: self.path, self._notice_once, partial(upgraded, folder=self))
         self._lock: FolderLock | None = None
         self._written: tuple[Config, Settings] | None = None
-        self._following, self._told_cut = threading.RLock(), False
+        self._following = threading.RLock()
 
     @property
     def path(self) -> Path:
@@ -134,9 +135,7 @@ class RunFolder:
             written = {}
         if last not in written:
             written = dict(list(written.items())[:-1])  # the cut may go through its last value
-            if not self._told_cut:
-                self.notice(f"{path} is cut short; the checkpoint's settings stand for the rest")
-            self._told_cut = True
+            self._notice_once(f"{path} is cut short; the checkpoint's settings stand for the rest")
         return reference | written
 
     def auto(self) -> Line:

@@ -75,7 +75,7 @@ class Watchdog:
             if calls != (calls := self._calls()):
                 self._played = self._trained = self._tick
             still = self._tick - min(self._played, self._trained)
-            if still % NOTICE_TICKS:
+            if not still or still % NOTICE_TICKS:
                 continue
             seconds = round(still * self._tick_seconds, 6)
             text = f"no progress for {seconds:g} s: {self._cause()}"

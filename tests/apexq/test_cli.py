@@ -41,7 +41,6 @@ def test_a_local_run_stays_on_this_machine_and_ctrl_c_saves_and_leaves_nothing(l
             "HOME": str(tmp_path),
             "http_proxy": url,
             "https_proxy": url,
-            "no_proxy": "127.0.0.1,localhost",
         }
         process = psutil.Popen(
             [*program, "train", "pong", "--out", run, *words],
@@ -74,7 +73,7 @@ def test_a_local_run_stays_on_this_machine_and_ctrl_c_saves_and_leaves_nothing(l
 def test_train_then_eval(tmp_path):
     done = apexq("train", "Pong", "runtime=serial", "stop.frames=2e3", *SMALL, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "\x1b" not in done.stdout and "| waiting " in done.stdout
+    assert "\x1b" not in done.stdout and "| bottleneck " in done.stdout
     (run,) = (tmp_path / "runs").iterdir()
     lines, summary = metrics(run), json.loads((run / "summary.json").read_text())
     assert all(line.keys() >= KEYS and line["frames"] == 4 * line["env_steps"] for line in lines)
@@ -97,7 +96,7 @@ def test_a_terminal_gets_a_live_table_and_sigterm_saves(tmp_path):
         [*APEXQ, *words], cwd=tmp_path, stdout=theirs, env=os.environ | {"TERM": "xterm"}
     )
     shown = b""
-    while shown.count(b"waiting") < 4:
+    while shown.count(b"bottleneck") < 4:
         shown += os.read(ours, 4096)
     process.terminate()
     assert process.wait(60) == 143
@@ -116,7 +115,7 @@ def test_a_terminal_gets_a_live_table_and_sigterm_saves(tmp_path):
         ("train pong --out taken", "taken already exists"),
         ("train pong --out taken/notes/run", "cannot create"),
         ("train pong --address 127.0.0.1:1", "cannot join Ray"),
-        ("config replay.capacity=1e12", "GB of memory"),
+        ("train pong replay.capacity=1e12", "GB of memory"),
         ("eval taken", "not a run folder"),
         (f"eval {ROOT}/tests/data/run_format_1 --episodes 0", "greater than or equal to 1"),
         (f"eval {ROOT}/tests/data/run_format_1 learner.lr=1", "no part in an evaluation"),

@@ -5,8 +5,8 @@ from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
 from apexq_core.maths.returns import n_step_returns
-from apexq_core.maths.td import bootstrap_estimate, errors, td_losses
-from apexq_core.networks.network import QNetwork
+from apexq_core.maths.td import q_target, td_losses
+from apexq_core.networks.network import PixelNetwork
 from apexq_core.networks.pixels import _gather_with_torch, gather_input, tiled
 from learner.optimizers import Adam, CentredRMSprop
 from tests.support.toys import ATARI
@@ -25,12 +25,9 @@ def test_n_step_returns_stop_at_the_end_of_the_episode(terminated, discounts):
 
 
 def test_double_and_plain_targets():
-    online, target = torch.tensor([[[1.0], [5.0]]]), torch.tensor([[[10.0], [2.0]]])
+    online, target = torch.tensor([[1.0, 5.0]]), torch.tensor([[10.0, 2.0]])
     for chooser, expected in ((online, 2), (target, 6)):
-        bootstrap = bootstrap_estimate(chooser, target, None)
-        assert (
-            errors(torch.zeros(1, 1), torch.tensor([1.0]), torch.tensor([0.5]), bootstrap, None) == expected
-        )
+        assert q_target(torch.tensor([1.0]), torch.tensor([0.5]), chooser, target) == expected
 
 
 def test_huber_and_squared_losses():
@@ -40,13 +37,13 @@ def test_huber_and_squared_losses():
 
 
 def test_dueling_q_does_not_depend_on_the_batch():
-    network = QNetwork(NetworkConfig(layer_norm=True), ATARI)
+    network = PixelNetwork(NetworkConfig(layer_norm=True), ATARI)
     stacks = torch.randint(256, (5, 4, 84, 84), dtype=torch.uint8)
     torch.testing.assert_close(network(stacks[2:3]), network(stacks)[2:3])
 
 
 def test_tiled_network_equals_the_nature_convolutions_on_centred_pixels():
-    network = QNetwork(
+    network = PixelNetwork(
         NetworkConfig(dueling=False, centre_input=True, input_scale=4, still_scale=0.25), ATARI
     )
     stacks = torch.randint(256, (3, 4, 84, 84), dtype=torch.uint8)

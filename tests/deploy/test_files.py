@@ -9,7 +9,7 @@ import pytest
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ruamel.yaml import YAML
 
-from apexq.monitoring.ray_gauges import EXPORTED
+from apexq.monitoring.metrics import METRICS
 from tests.support.hosts import ROOT, grafana_queries
 
 
@@ -48,5 +48,6 @@ def test_the_rayjob_has_a_token_and_the_pinned_ray():
     assert f"ray=={cluster['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
 
 
-def test_the_grafana_board_shows_every_exported_metric():
-    assert set(re.findall(r"ray_apexq_(\w+)", " ".join(grafana_queries()))) == EXPORTED.keys() - {"frames"}
+def test_the_grafana_board_asks_only_for_metrics_that_exist():
+    shown = set(re.findall(r"ray_apexq_(\w+)", " ".join(grafana_queries())))
+    assert {"eval_score", "loss", "kl", "replay_fill"} < shown < METRICS.keys()

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from learner.feed import Feed
 
 from actors.actor import Actor
 from actors.atari import AtariTask
 from apexq.settings import values as settings
 from apexq.settings.machine import this_machine
-from learner.policy_gradient.learner import PolicyLearner
+from learner.learner import make_learner
+from learner.q_learning.feed import Feed
 from learner.q_learning.learner import QLearner
 from tests.support.roles import random_weights, recorded_replies, rollouts, transitions
 from tests.support.toys import ALL_SWITCHES, ScriptedTask, on_policy, tiny
@@ -91,7 +91,7 @@ def test_captured_policy_updates_agree_with_the_cpu(algorithm, objective):
     task, changes, moved = ScriptedTask([1, 0, -1, 0, 1]), {"ppo.objective": objective}, []
     work = rollouts(on_policy(algorithm, changes), task, 2)
     for device in ("cuda", "cpu"):
-        learner = PolicyLearner(on_policy(algorithm, changes | {"learner.device": device}), task.spec)
+        learner = make_learner(on_policy(algorithm, changes | {"learner.device": device}), task.spec)
         before = learner.online_weights().arrays
         for each in work:
             learner.train(each)

@@ -5,10 +5,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from actors.actor import Actor
 from apexq.runtime.serial import SerialSystem
-from apexq.storage.checkpoints import Checkpoint, Checkpoints
+from apexq.storage.checkpoints import Checkpoint
+from apexq.storage.run_folder import RunFolder
 from apexq_core.errors import RunError
 from apexq_core.messages import Version, Weights
-from learner.policy_gradient.learner import PolicyLearner
+from learner.learner import make_learner
 from learner.q_learning.learner import QLearner
 from replay_server.server import ReplayServer
 from tests.support.roles import TASK, fixed_work, same
@@ -93,7 +94,7 @@ def test_gradients_are_clipped():
     learner = QLearner(config, TASK.spec)
     learner.train(work[0])
     norm = torch.nn.utils.get_total_norm([each.grad for each in learner._rule.online.parameters()])
-    assert learner.stats().grad_norm > 0.01
+    assert learner.stats().figures["grad_norm"] > 0.01
     assert norm.item() == pytest.approx(1e-3, rel=1e-3)
 
 
@@ -117,7 +118,7 @@ def test_saving_and_loading_changes_no_bit(switches, tmp_path):
     changes = switches | {"learner.target_period": 7, "learner.average_updates": 50}
     config, work = fixed_work(changes | {"network.centre_input": True}, batches=20)
     straight = QLearner(config, TASK.spec)
-    checkpoints = Checkpoints(tmp_path, print)
+    checkpoints = RunFolder.create(tmp_path, config).checkpoints
     for each in work[:10]:
         straight.train(each)
     checkpoints.save(Checkpoint(straight.state()))
@@ -182,7 +183,7 @@ def test_an_update_does_nothing_that_a_captured_graph_cannot(config):
             used.add(operation)
             return operation(*args, **(kwargs or {}))
 
-    learner = (PolicyLearner if config.on_policy else QLearner)(config, TASK.spec)
+    learner = make_learner(config, TASK.spec)
     with Watch():
         learner._rule.update()
     assert torch.ops.aten.convolution_backward.default in used

@@ -16,8 +16,8 @@ from actors.exploration import sampled
 from apexq.environments.tasks import make_task
 from apexq_core.config import TRPOConfig
 from apexq_core.maths.returns import advantages
+from learner.learner import make_learner
 from learner.policy_gradient import trpo
-from learner.policy_gradient.learner import PolicyLearner
 from learner.policy_gradient.maths import Samples, adapted_penalty, clipped_gain, explained_variance, kl
 from tests.support.roles import TASK, rollouts, same
 from tests.support.toys import ScriptedTask, on_policy
@@ -62,7 +62,7 @@ VALUE_ERROR = (1 + 9) / 2
 def test_each_loss_by_hand(algorithm, objective, expected):
     """The policy has moved from (½, ½) to (¾, ¼), and values are 0. Advantages normalise to ±√½."""
     config = on_policy(algorithm, {"ppo.objective": objective})
-    learner = PolicyLearner(config, spec := type(TASK.spec)(TASK.spec.frame_shape, stack=4, actions=2))
+    learner = make_learner(config, spec := type(TASK.spec)(TASK.spec.frame_shape, stack=4, actions=2))
     network, rule = learner._network, learner._rule
     for parameter in network.parameters():
         parameter.data.zero_()
@@ -84,7 +84,7 @@ def test_the_kl_rule(divergence, factor):
 @pytest.mark.parametrize(("target", "penalty"), [(1e-30, 8), (10, 1 / 8)])
 def test_the_penalty_adapts_once_a_rollout(target, penalty):
     config = on_policy("ppo", {"ppo.objective": "kl_penalty", "ppo.kl_target": target, "learner.lr": 0.01})
-    learner = PolicyLearner(config, TASK.spec)
+    learner = make_learner(config, TASK.spec)
     for work in rollouts(config, TASK, 3):
         learner.train(work)
     assert learner.state().arrays["kl_penalty"] == penalty
@@ -134,25 +134,25 @@ def test_the_line_search_takes_the_largest_acceptable_share_or_stays(limit, shar
 @pytest.mark.parametrize("max_kl", [0.001, 0.5])
 def test_every_trpo_step_gains_within_its_kl_limit(max_kl):
     config = on_policy("trpo", {"trpo.max_kl": max_kl, "trpo.fisher_samples": 16})
-    learner, moved = PolicyLearner(config, TASK.spec), []
+    learner, moved = make_learner(config, TASK.spec), []
     for work in rollouts(config, TASK, 6):
         learner.train(work)
         samples, after = learner._rule.samples, learner._log_probs()
         moved.append(samples.mean(kl(samples.anchor, after)).item())
         assert samples.mean((samples.ratio(after) - 1) * samples.normalised()) >= 0
-        assert learner.stats().kl == pytest.approx(moved[-1])
+        assert learner.stats().figures["kl"] == pytest.approx(moved[-1])
     assert max_kl / 3 < max(moved) <= max_kl
 
 
 @pytest.mark.parametrize("lag", [0, 1])
 def test_rollouts_carry_the_probabilities_of_the_weights_that_played_them(lag):
     config = on_policy("ppo", {"learner.lr": 0.01})
-    work, learner = rollouts(config, TASK, 3), PolicyLearner(config, TASK.spec)
+    work, learner = rollouts(config, TASK, 3), make_learner(config, TASK.spec)
     for each in work[:2]:
         learner.train(each)
     before = copy.deepcopy(learner._network)
     learner.train(last := work[2 - lag])
-    rule, rows = learner._rule, last.batches.rows.ravel()
+    rule, rows = learner._rule, last.rows.ravel()
     now = before(learner._frames[rule.states[: rows.size]])[np.arange(rows.size), rows["action"].astype(int)]
     ratios, acted = np.exp(now.detach().numpy() - rows["log_prob"]), rows["span"] > 0
     assert rule.samples.weight[: rows.size][acted] == pytest.approx(ratios[acted], rel=1e-4)
@@ -163,7 +163,7 @@ def test_rollouts_carry_the_probabilities_of_the_weights_that_played_them(lag):
 def test_returns_bootstrap_through_a_cut_off_and_not_through_an_end(truncate, expected):
     changes = {"learner.gamma": 0.5, "rollout.gae_lambda": 1, "actors.chunk_length": 16}
     config = on_policy("ppo", changes)
-    learner = PolicyLearner(config, TASK.spec)
+    learner = make_learner(config, TASK.spec)
     learner._network.policy.advantage.weight.data.zero_()
     learner._network.policy.advantage.bias.data[-1] = 8  # every state's value
     learner.train(rollouts(config, ScriptedTask([1, 1, 1], truncate=truncate), 1)[0])
@@ -176,7 +176,7 @@ def test_returns_bootstrap_through_a_cut_off_and_not_through_an_end(truncate, ex
 )
 def test_saving_and_loading_changes_no_bit(algorithm, objective):
     config = on_policy(algorithm, {"ppo.objective": objective, "network.centre_input": True})
-    straight, resumed = (PolicyLearner(config, TASK.spec, incarnation) for incarnation in range(2))
+    straight, resumed = (make_learner(config, TASK.spec, incarnation) for incarnation in range(2))
     work = rollouts(config, TASK, 4)
     for each in work[:2]:
         straight.train(each)
@@ -209,10 +209,11 @@ def test_ppo_trains_as_stable_baselines3_does_on_the_same_batch():
     changes = {"runtime": "serial", "rollout.env_steps": 256, "actors.envs": 1, "actors.chunk_length": 256}
     changes |= {"network.centre_input": False, "learner.lr_decay": False, "learner.lr": 0.003}
     changes |= {"rollout.epochs": 6, "learner.batch_size": 256, "ppo.clip": 0.03}
+    changes |= {"network.layer_norm": False, "learner.max_grad_norm": 0.5}
     config = apexq.config("CartPole-v1", changes, preset="ppo")
     (work,) = rollouts(config, task := make_task(config), 1)
-    learner = PolicyLearner(config, task.spec)
-    rows = work.batches.rows[0]
+    learner = make_learner(config, task.spec)
+    rows = work.rows[0]
     acted = rows["span"] > 0
     assert 5 < (~acted).sum() < 30
 
@@ -259,12 +260,12 @@ def test_ppo_trains_as_stable_baselines3_does_on_the_same_batch():
     assert learner._rule.samples.advantage[:256][acted] == pytest.approx(buffer.advantages[:, 0], abs=1e-4)
     peer.train()
 
-    logged, stats = peer.logger.name_to_value, learner.stats()
+    logged, stats = peer.logger.name_to_value, learner.stats().figures
     loss = sum(
         logged[f"train/{name}_loss"] * k
         for name, k in {"policy_gradient": 1, "value": 0.5, "entropy": 0.01}.items()
     )
-    assert stats.loss == pytest.approx(loss, rel=1e-5)
-    assert stats.explained_variance == pytest.approx(logged["train/explained_variance"], abs=1e-5)
-    assert logged["train/clip_fraction"] > 0 and stats.clip_fraction > 0
+    assert stats["loss"] == pytest.approx(loss, rel=1e-5)
+    assert stats["explained_variance"] == pytest.approx(logged["train/explained_variance"], abs=1e-5)
+    assert logged["train/clip_fraction"] > 0 and stats["clip_fraction"] > 0
     assert (trpo.flat(ours) - trpo.flat(theirs)).norm() < 1e-3 * (trpo.flat(ours) - start).norm()

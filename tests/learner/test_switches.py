@@ -12,9 +12,11 @@ from actors.actor import Actor
 from apexq.runtime.serial import SerialSystem
 from apexq_core.config import NetworkConfig
 from apexq_core.maths import td
-from apexq_core.networks.network import QNetwork
+from apexq_core.networks.build import make_network
+from apexq_core.networks.network import PixelNetwork
 from apexq_core.networks.noise import Linear, draw_noise
-from apexq_core.task import Spec
+from apexq_core.objectives import Batch, Categorical
+from apexq_core.task import Spec, Task
 from learner.q_learning.learner import QLearner
 from tests.support.roles import TASK, fixed_work, play, random_weights
 from tests.support.runs import CORRIDOR, q_error, run
@@ -53,13 +55,16 @@ def test_the_distributional_error_is_the_kl_divergence_of_the_double_target():
     def at(atom):
         return (F.one_hot(torch.tensor(atom), 5) + 1e-30).log()
 
-    estimate = torch.tensor([[0.1, 0.1, 0.1, 0.25, 0.125]]).log()
+    now = torch.tensor([0.5, 0.1, 0.025, 0.25, 0.125]).log().expand(1, 2, 5)
     online, target = torch.stack([at(4), at(0)])[None], torch.stack([at(3), at(4)])[None]
+    batch = Batch("now", torch.tensor([1]), torch.ones(1), torch.tensor([0.5]), "next", torch.ones(1))
     # The online network picks action 0, and 1 + 0.5 × 1 lies midway between the last two atoms.
-    for chooser, expected in ((online, 0.5 * math.log(2) + 0.5 * math.log(4)), (target, math.log(8))):
-        bootstrap = td.bootstrap_estimate(chooser, target, SUPPORT)
-        error = td.errors(estimate, torch.ones(1), torch.tensor([0.5]), bootstrap, SUPPORT)
-        assert error.item() == pytest.approx(expected)
+    for double, expected in ((True, 0.5 * math.log(2) + 0.5 * math.log(4)), (False, math.log(8))):
+        objective = Categorical(
+            tiny({"network.atoms": 5, "network.support": [-2, 2], "learner.double": double})
+        )
+        result = objective(batch, {"now": now, "next": online}.get, {"next": target}.get)
+        assert result.loss.item() == result.priorities.item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +86,7 @@ def test_the_learner_minimises_the_weighted_mean_of_its_losses(switches, losses)
         parameter.data.zero_()  # every value is 0, and every distribution even
     work.columns[0, 1:] = torch.tensor([[0.5, 1.5, -3.5, 0], [0] * 4, weights := [1, 0.5, 0.25, 1]])
     learner.train(work)
-    assert learner.stats().loss == pytest.approx(np.dot(losses, weights) / 4)
+    assert learner.stats().figures["loss"] == pytest.approx(np.dot(losses, weights) / 4)
     errors = losses if config.network.atoms else [0.5, 1.5, -3.5, 0]
     assert learner.take_priorities()[0].td_error[0] == pytest.approx(errors)
 
@@ -94,7 +99,7 @@ def test_actors_first_priorities_are_the_distributional_loss():
     for row, error, *states in found:
         x = actor.online.inputs(torch.tensor(np.concatenate(states)))
         online, target = (
-            each.estimates(x, each.trunk()).exp().numpy() for each in (actor.online, actor.target)
+            each.estimates(x, each.prepared()).softmax(dim=2).numpy() for each in (actor.online, actor.target)
         )
         moved = np.clip(row["reward"] + row["discount"] * support, -2, 3)
         shares = np.clip(1 - abs(moved - support[:, None]) / 0.5, 0, 1)  # the paper's equation 7
@@ -177,7 +182,9 @@ def test_reward_clipping_is_a_switch(clip, rewards):
 
 
 def test_the_impala_network_is_the_papers():
-    network = QNetwork(NetworkConfig(torso="impala", channels=(16, 32, 32), hidden=256, dueling=False), ATARI)
+    network = PixelNetwork(
+        NetworkConfig(torso="impala", channels=(16, 32, 32), hidden=256, dueling=False), ATARI
+    )
     stacks = torch.randint(256, (2, 4, 84, 84), dtype=torch.uint8)
     x, layers = stacks / 255, list(network.convs)
     assert len(layers) == 15 and network.hidden.in_features == 11 * 11 * 32
@@ -232,7 +239,7 @@ class Casino:
 
 
 @dataclass(frozen=True)
-class CasinoTask:
+class CasinoTask(Task):
     spec = Spec(SHAPE, stack=1, actions=Casino.BETS)
 
     def make(self, count, threads, max_episode_frames):
@@ -260,3 +267,12 @@ def test_plain_q_learning_overestimates_noisy_rewards_and_double_less():
     print(f"overestimates: plain {np.round(plain, 2)}, double {np.round(double, 2)}")
     assert min(plain) > 0.2
     assert abs(np.mean(double)) < 0.6 * np.mean(plain)
+
+
+def test_the_noises_first_size_is_what_the_config_says_whatever_scales_the_head():
+    config = tiny({"network.noisy": True, "network.noisy_sigma": 0.4, "network.head_init_scale": 0.01})
+    network = make_network(config, ATARI)
+    for layer in (network.hidden, network.advantage, network.value):
+        for sigma in (layer.weight_sigma, layer.bias_sigma):
+            assert sigma.detach().numpy() == pytest.approx(0.4 / layer.in_features**0.5)
+    assert network.advantage.weight.abs().max() < 0.01

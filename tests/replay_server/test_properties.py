@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from learner.feed import Feed, buffer_frames
 
 from actors.recorder import Recorder
 from apexq.runtime.keeper import Keeper
@@ -20,13 +19,14 @@ from apexq.storage.run_folder import RunFolder
 from apexq_core.chunk import ROW, Blocks, Chunks, Codec, Layout
 from apexq_core.messages import Priorities, Version, Weights
 from apexq_core.task import Spec
+from learner.q_learning.feed import Feed, buffer_frames
 from replay_server import store
 from replay_server.server import ReplayServer
 from tests.support.toys import tiny
 
 SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 SPEC = Spec((4, 4), stack=2, actions=2)
-PLAIN = SimpleNamespace(row=ROW, notes=np.dtype([]), priorities=lambda _, __, returns: returns.reward)
+PLAIN = SimpleNamespace(notes=np.dtype([]), priorities=lambda _, __, returns: returns.reward)
 
 episode = st.tuples(st.lists(st.sampled_from([-1, 0, 1]), min_size=1, max_size=12), st.booleans())
 
@@ -35,8 +35,9 @@ episode = st.tuples(st.lists(st.sampled_from([-1, 0, 1]), min_size=1, max_size=1
 @given(st.lists(episode, min_size=1, max_size=5), st.integers(1, 9), st.integers(1, 4), st.integers(1, 5))
 def test_chunks_decode_to_the_transitions_of_their_episodes(episodes, length, stack, n):
     """Each frame's pixels are its number, from 1; 0 is padding."""
+    config = tiny({"actors.chunk_length": length, "learner.n_step": n, "learner.gamma": 0.5})
     layout = Layout(length, stack, n)
-    recorder, expected, chunks, number = Recorder(Spec((4, 4), stack, 2), layout, 1, 0.5, PLAIN), [], [], 0
+    recorder, expected, chunks, number = Recorder(config, Spec((4, 4), stack, 2), 1, PLAIN), [], [], 0
     for rewards, cut_off in [*episodes, ([0] * (length + 2 * n), True)]:  # the last pushes the others out
         frames, end = [0] * (stack - 1) + list(range(number + 1, number + len(rewards) + 2)), len(rewards)
         for t in range(end + 1):

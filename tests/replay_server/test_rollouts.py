@@ -7,12 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apexq_core.messages import Request, Version
+from apexq_core.messages import Version
 from replay_server.rollouts import RolloutQueue
 from tests.support.live import LiveRun
 from tests.support.toys import bare_chunks, on_policy
-
-ASK = Request(None, 0, 0, [], 1)
 
 
 class Bench:
@@ -33,12 +31,12 @@ class Bench:
     def deliver(self, actor):
         chunks, version = bare_chunks(np.zeros((2, 4))), self.playing.pop(actor)
         chunks.rows["version"] = version
-        self.queue.deliver(actor, chunks, Version(0, version))
+        self.queue.insert(chunks, actor, Version(0, version))
 
     def take(self):
         """The lags of a rollout's steps, if there is one."""
-        batches = self.queue.exchange(ASK).batches
-        return batches and self.rollout - batches.rows["version"].astype(int)
+        taken = self.queue.exchange(None)
+        return taken and self.rollout - taken.rows["version"].astype(int)
 
     def trained(self):
         self.rollout += 1
@@ -57,7 +55,7 @@ def test_in_any_order_of_events_the_lag_is_bounded_and_no_step_is_used_twice_or_
             training = bench.trained()
         elif training := (lags := bench.take()) is not None:
             used += lags.size
-            assert lags.size == 16 and bench.queue.stats().rollout_lag == lags.max() <= max_lag
+            assert lags.size == 16 and bench.queue.stats().figures["rollout_lag"] == lags.max() <= max_lag
     stats = bench.queue.stats()
     assert stats.inserted == used + stats.size + stats.stale
     assert stats.size <= 16 * (max_lag + 1) + 3 * 8
@@ -100,6 +98,17 @@ def test_steps_of_a_lost_learners_weights_are_dropped():
     assert (bench.queue.stats().stale, bench.queue.stats().size) == (8, 0)
 
 
+@pytest.mark.parametrize("max_lag", [0, 1])
+def test_play_goes_on_when_a_rollout_never_reached_the_learner(max_lag):
+    bench = Bench(max_lag)
+    for _ in range(3):
+        while bench.begin(0):
+            bench.deliver(0)
+        assert bench.take() is not None
+        bench.queue.announce(Version(0, 0))  # the learner asks again, with the weights that it had
+        assert bench.queue.may_play()
+
+
 @pytest.mark.usefixtures("cluster")
 class TestPPOOnRay:
     @pytest.fixture(scope="class")
@@ -133,7 +142,7 @@ class TestPPOOnRay:
 
     def test_it_has_learned_and_logged_its_bounded_lag(self, live):
         summary = live.finish()
-        lines = [line for line in live.folder.metrics() if line["kl"] is not None]
+        lines = [line for line in list(live.folder.metrics) if line["kl"] is not None]
         assert summary["eval_score"] > 0.6  # the best play scores 0.8, and random play about 0.3
         assert {line["rollout_lag"] for line in lines} - {None, 0} == {1}
         assert all(0 <= line["clip_fraction"] <= 1 and line["kl"] > -1e-6 for line in lines)

@@ -1,18 +1,18 @@
 """Roles driven by hand."""
 
 import numpy as np
-from learner.feed import Feed
 
 from actors.actor import Actor
 from apexq.runtime.serial import SerialSystem
 from apexq_core.chunk import Codec, Layout
 from apexq_core.messages import Version, Weights
-from apexq_core.networks.network import QNetwork
+from apexq_core.networks.build import make_network
+from learner.q_learning.feed import Feed
 from tests.support.toys import SHAPE, ScriptedTask, tiny
 
 
 def random_weights(config, task, update=1):
-    return Weights(Version(0, update), QNetwork(config.network, task.spec).arrays())
+    return Weights(Version(0, update), make_network(config, task.spec).arrays())
 
 
 def transitions(actor, config, steps):
@@ -63,7 +63,7 @@ def rollouts(config, task, count):
     """The work that a real run's learner got."""
     system, found = SerialSystem(config, task), []
     train = system.learner.train
-    system.learner.train = lambda work: (work.batches and found.append(work), train(work))
+    system.learner.train = lambda work: (work and found.append(work), train(work))
     while len(found) < count:
         system.advance()
     return found

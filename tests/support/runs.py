@@ -11,7 +11,7 @@ from apexq.settings.machine import Machine, this_machine
 from apexq.settings.resolve import resolve
 from apexq.storage.run_folder import RunFolder
 from apexq.training import driver
-from apexq_core.networks.network import QNetwork
+from apexq_core.networks.build import make_network
 from tests.support.toys import Corridor, CorridorTask
 
 CORRIDOR = {
@@ -41,7 +41,7 @@ def run(config, task, path):
 
 
 def q_error(config, path):
-    network = QNetwork(config.network, CorridorTask.spec)
+    network = make_network(config, CorridorTask.spec)
     network.load_arrays(RunFolder(path).checkpoints.policy("latest")[1].arrays)
     rooms = torch.tensor(np.stack([Corridor.frame(room)[None] for room in range(Corridor.ROOMS)]))
     return np.abs(network(rooms).detach().numpy() - Corridor.exact_q(0.8)).max()

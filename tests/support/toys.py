@@ -6,7 +6,7 @@ import numpy as np
 
 from apexq.settings import values as settings
 from apexq_core.chunk import ROW, Blocks, Chunks
-from apexq_core.task import Outcome, Spec
+from apexq_core.task import Outcome, Spec, Task
 
 SHAPE = (36, 36)  # the smallest frame that the convolutions accept
 
@@ -98,7 +98,7 @@ class Scripted:
         return self.episodes[-1][-1]
 
 
-class ScriptedTask:
+class ScriptedTask(Task):
     """Deals the scripts to its games in turn."""
 
     spec = Spec(SHAPE, stack=4, actions=3)
@@ -157,7 +157,7 @@ class Corridor:
 
 
 @dataclass(frozen=True)
-class CorridorTask:
+class CorridorTask(Task):
     spec = Spec(SHAPE, stack=1, actions=2)
 
     def make(self, count, threads, max_episode_frames):

@@ -117,6 +117,10 @@ class _Host:
             self._beats, self._in_call = self._beats + 1, True
             try:
                 return function(*arguments)
+            except Exception:
+                if self._closed:  # nobody waits for this call any more, so Ray would print its error
+                    threading.Event().wait()
+                raise
             finally:
                 self._in_call = False
 
@@ -295,7 +299,8 @@ class EvaluatorHost(_Host):
 
     def _play(self, number: int, policy: Weights, episodes: int) -> Played | None:
         start = time.process_time()
-        self._evaluator.start(policy.arrays, episodes)
+        if number == self._newest:
+            self._evaluator.start(policy.arrays, episodes)
         while number == self._newest:
             if (scores := self._evaluator.step()) is not None:
                 return Played(scores, time.process_time() - start)

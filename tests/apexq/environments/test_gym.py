@@ -130,7 +130,11 @@ def test_the_onnx_model_of_a_small_task_has_its_scaling_inside(game, tmp_path):
         ("json:nothing", {}, "no attribute 'nothing'"),
         ("builtins:dict", {}, "should make a gymnasium.Env, not dict"),
         ("learner:make", {}, "please rename yours"),
-        ("CartPole-v1", {"env.sticky_actions": 0.25}, "env.sticky_actions applies to Atari games only"),
+        (
+            "CartPole-v1",
+            {"env.sticky_actions": 0.25},
+            "env.sticky_actions does not apply with env.id=CartPole-v1",
+        ),
         ("CartPole-v1", {"network.encoder": "builtins:str"}, "network.encoder=builtins:str: TypeError"),
         ("pong", {"network.encoder": "torch:nothing"}, "no attribute 'nothing'"),
     ],

@@ -87,7 +87,7 @@ def test_a_run_is_watched_and_scaled_through_both_boards_and_outlives_redis(redi
         assert eventually(lambda: answer("my run", redis_url=redis.url))["updates"] > before["updates"]
     finally:
         summary = live.finish()
-    frames = [line["frames"] for line in live.folder.metrics()]
+    frames = [line["frames"] for line in list(live.folder.metrics)]
     assert summary["restarts"] == 0 and frames == sorted(frames)
     assert apexq.status("my run", redis_url=redis.url)["status"] == apexq.status(path)["status"] == "finished"
     log = (path / "run.log").read_text()

@@ -16,7 +16,7 @@ from actors.evaluator import Step
 from apexq.playing.agent import Agent
 from apexq.playing.evaluation import Values, play
 from apexq_core.maths.statistics import mean_interval
-from apexq_core.task import Outcome
+from apexq_core.task import Outcome, Task
 from tests.support.hosts import ROOT
 from tests.support.runs import onnx_model
 from tests.support.toys import tiny
@@ -84,7 +84,7 @@ def test_a_filmed_game_is_the_game_that_the_agent_plays_even_with_sticky_actions
     agent = Agent.of(PONG, {"env.sticky_actions": 0.25, "eval.max_episode_frames": 1600}, "best")
     game, plain, filmed = agent.task.film(1600), [], []
 
-    class Filming:
+    class Filming(Task):
         spec = agent.task.spec
 
         def make(self, *_):

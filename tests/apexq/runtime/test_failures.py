@@ -72,7 +72,7 @@ class TestOneRunSurvivesEveryRole:
         live.process("replay").send_signal(number)
         lost = live.until(lambda now: now["restarts"] > before["restarts"])
         live.until(lambda now: now["updates"] > lost["updates"] + 100)
-        later = [line for line in live.folder.metrics() if line["seconds"] >= before["seconds"]]
+        later = [line for line in list(live.folder.metrics) if line["seconds"] >= before["seconds"]]
         assert min(line["replay_size"] for line in later) > 1000 and len(alive(others)) == 2
 
     def test_the_learner_comes_back_with_its_weights_and_actors_follow_it(self, live):
@@ -94,7 +94,7 @@ class TestOneRunSurvivesEveryRole:
 
     def test_it_has_learned_the_exact_q_table_and_counted_nothing_twice(self, live):
         live.until(lambda now: now["updates"] > 2000)
-        summary, lines = live.finish(), live.folder.metrics()
+        summary, lines = live.finish(), list(live.folder.metrics)
         assert q_error(live.config, live.folder.path) < 0.03
         assert summary["replay_ratio"] == pytest.approx(4, rel=0.05)
         for key in ("frames", "updates", "samples", "episodes"):

@@ -13,6 +13,7 @@ from ray._private.internal_api import get_memory_info_reply, get_state_from_addr
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.on_ray import supervisor
 from apexq.runtime.on_ray.hosts import LearnerHost
+from apexq.runtime.system import Snapshot
 from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
 from tests.support.runs import CORRIDOR, q_error, run
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("cluster")
 @contextmanager
 def started(config, task, path):
     with closing(RunFolder.create(path, config)) as folder, closing(Keeper(config, folder)) as keeper:
-        system = supervisor.RaySystem(config, task, {}, Totals().snapshot(), keeper, folder.notice)
+        system = supervisor.RaySystem(config, task, {}, Snapshot.starting(Totals()), keeper, folder.notice)
         with closing(system):
             yield system
 

@@ -123,7 +123,7 @@ def test_a_setting_that_does_not_apply_is_refused(preset, words, cause):
 def test_a_saved_config_reads_back_under_the_default_preset(preset, tmp_path):
     config = apexq.config("qbert", preset=preset)
     (tmp_path / "config.yaml").write_text(text := settings.to_yaml(config))
-    assert ("replay" in YAML().load(text)) != config.on_policy
+    assert ("replay" in YAML().load(text)) != config.method.on_policy
     assert settings.in_force(apexq.config(config=tmp_path / "config.yaml")) == settings.in_force(config)
 
 

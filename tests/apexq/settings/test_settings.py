@@ -49,7 +49,8 @@ def test_later_wins(tmp_path):
 def test_a_printed_config_reads_back_unchanged(preset, tmp_path):
     config = resolved("env.id=ALE/MsPacman-v5", SERVER, preset)
     (tmp_path / "c.yaml").write_text(settings.to_yaml(config))
-    assert resolve("fast", [settings.from_file(tmp_path / "c.yaml")], SERVER).config == config
+    found = resolve("fast", [settings.from_file(tmp_path / "c.yaml")], SERVER).config
+    assert settings.in_force(found) == settings.in_force(config)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_every_preset_fits_every_machine_with_few_steps_unsent(preset, machine):
     assert config.learner.device == ("cuda" if machine.gpu_bytes else "cpu")
     assert actors.count * actors.threads <= machine.cores
     unsent = actors.count * actors.envs * (actors.chunk_length + config.learner.n_step)
-    if config.on_policy:  # the machine shares out the rollout's games, and leaves its size alone
+    if config.method.on_policy:  # the machine shares out the rollout's games, and leaves its size alone
         assert actors.count * actors.envs * actors.chunk_length == config.rollout.env_steps
     else:
         assert unsent <= 0.05 * config.replay.capacity

@@ -14,6 +14,7 @@ import apexq
 from actors.atari import AtariTask
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.serial import SerialSystem
+from apexq.runtime.system import Snapshot
 from apexq.settings import values as settings
 from apexq.settings.machine import Machine
 from apexq.settings.resolve import resolve
@@ -63,9 +64,9 @@ def run(original, tmp_path):
 
 def resume(run, changes=None):
     """The summary, and the lines of metrics that the resumed run wrote."""
-    before = run.metrics()
+    before = list(run.metrics)
     summary = apexq.resume(run.path, {"stop.frames": 4400} | (changes or {}), quiet=True)
-    lines = run.metrics()
+    lines = list(run.metrics)
     for key in TOTALS:
         assert [line[key] for line in lines] == sorted(line[key] for line in lines), key
     return summary, [line for line in lines if line not in before]
@@ -98,7 +99,7 @@ def test_a_restored_system_has_every_tensor_chunk_priority_and_random_number(tmp
             for _ in range(40):
                 first.advance()
             keeper.save(first.sources(), lambda updates: Totals(updates=updates)).result()
-        second = SerialSystem(config, task, Totals(incarnation=0).snapshot(), Keeper(config, folder))
+        second = SerialSystem(config, task, Snapshot.starting(Totals(incarnation=0)), Keeper(config, folder))
     assert same(first.learner.state().arrays, second.learner.state().arrays)
     one, other = first.replay.cut(), second.replay.cut()
     assert one.oldest > 0 and one.random_state == other.random_state
@@ -192,7 +193,7 @@ def test_a_torn_line_and_partial_files_are_cleared_and_a_better_best_stays(run):
     partial = run.checkpoints.path / ".update-000000099999.safetensors.partial"
     partial.touch()
     policy, score = run.checkpoints.best()
-    run.checkpoints.save_best(policy, score._replace(mean=21))
+    run.checkpoints.save_best(policy, score._replace(mean=21), run.settings())
     summary, _ = resume(run)
     assert all(map(json.loads, (run.path / "metrics.jsonl").read_text().splitlines()))
     assert not partial.exists()
@@ -200,9 +201,11 @@ def test_a_torn_line_and_partial_files_are_cleared_and_a_better_best_stays(run):
 
 
 def test_a_run_that_died_before_its_first_checkpoint_starts_again(run):
-    shutil.rmtree(run.checkpoints.path)
+    for path in run.checkpoints.files():
+        path.unlink()
+    run.write_summary(run.summary() | {"status": "running"})
     summary, lines = resume(run, {"stop.frames": 1000})
-    assert lines == run.metrics() and lines[0]["frames"] < 400 < summary["frames"]
+    assert lines == list(run.metrics) and lines[0]["frames"] < 400 < summary["frames"]
 
 
 @pytest.mark.parametrize(
@@ -259,13 +262,13 @@ def test_a_run_is_fitted_to_each_machine_that_it_moves_to(chosen, tmp_path):
     gpu, laptop = Machine(16, 128 * 10**9, 80 * 10**9), Machine(2, 8 * 10**9)
     born = resolve("fast", [chosen], gpu)
     with closing(RunFolder.create(tmp_path, *born)) as folder:
-        moved = resuming.resumed_settings(folder, None, {}, laptop)
+        moved = resuming.resumed_settings(folder.settings(), folder.auto(), born.config, {}, laptop)
         folder.write_settings(*moved)
-        back = resuming.resumed_settings(folder, None, {}, gpu)
+        back = resuming.resumed_settings(folder.settings(), folder.auto(), moved.config, {}, gpu)
     learner, actors = moved.config.learner, moved.config.actors
     assert (learner.device, learner.decode, actors.device, actors.count) == ("cpu", "sampling", "cpu", 1)
     assert (moved.config.network, moved.config.replay.capacity) == (born.config.network, 1_000_000)
-    assert back.config == born.config
+    assert back.config == born.config and back.auto.keys() >= born.auto.keys()
 
 
 @pytest.mark.gpu
@@ -295,9 +298,9 @@ def test_a_run_folder_of_each_format_evaluates_and_resumes(version, updates, q, 
     stack = (torch.arange(4 * 84 * 84) % 251).to(torch.uint8).view(1, 4, 84, 84)
     assert learner._rule.online(stack)[0].tolist() == pytest.approx(q, abs=1e-4)
 
-    before, old_lines = run.summary(), run.metrics()
+    before, old_lines = run.summary(), list(run.metrics)
     summary, lines = resume(run, {"log_seconds": 1e-3, "eval.time_share": 0})
-    assert run.metrics()[: len(old_lines)] == old_lines
+    assert list(run.metrics)[: len(old_lines)] == old_lines
     assert 0 <= lines[0]["env_steps"] - before["env_steps"] < 100
     assert 0 <= lines[0]["replay_size"] - replay_size < 100
     assert summary["updates"] > updates and summary["best_evaluation"]["mean"] >= before["eval_score"]
