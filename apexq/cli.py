@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from apexq import api
-from apexq.console import warn
+from apexq.console import Outlet, warn
 from apexq_core.errors import InputError, RunError
 
 _preset = click.option(
@@ -220,6 +220,7 @@ def _overrides(words: Sequence[str]) -> dict[str, Any]:
 def main() -> None:
     if sys.platform == "win32":
         _fail("native Windows is not supported; use WSL, which `wsl --install` sets up", 2)
+    sys.stderr = Outlet(sys.stderr)  # click writes there after a Ctrl-C
     try:
         cli(prog_name="apexq", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

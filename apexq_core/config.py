@@ -104,6 +104,13 @@ class NetworkConfig(Section):
     )
     layer_norm: bool = key(False, "Normalise the hidden layer")
     centre_input: bool = key(False, "Centre and scale the input by the warm-up's", neutral=False)
+    small_rewards: bool = key(
+        False,
+        "While all rewards are under 0.01, learn values in units of the largest",
+        *SCALAR,
+        When("learner.objective", not_),
+        When("env.id", OWN_ENVIRONMENT.search),
+    )
     input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", ATARI, BUILT_IN, neutral=1)
     still_scale: Fraction = key(
         1.0, "Further factor on a stack's mean frame; below 1, motion stands out", ATARI, BUILT_IN, neutral=1
@@ -235,6 +242,7 @@ class EvalConfig(Section):
         0.1,
         "Share of the cores' time; 0 evaluates only at the end",
         When("eval.every_frames", not_),
+        neutral=0,
         incidental=True,
     )
     threads: Count = key(1, "Environments emulated at once", ATARI, neutral=1, incidental=True)

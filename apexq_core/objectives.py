@@ -17,6 +17,7 @@ from apexq_core.config import Config
 from apexq_core.maths import td
 from apexq_core.task import Spec
 
+SMALL_REWARD = 0.01
 REACH = 100  # of a support that is not set, at first: all that rewards within [-1, 1] can add up to
 
 Estimator = Callable[[Any], Tensor]  # states -> [B, A], or [B, A, width]
@@ -87,20 +88,34 @@ def takes_batches(factory: Callable[..., Any]) -> bool:
     return "batch" in inspect.signature(factory).parameters
 
 
-class TemporalDifference:
+class TemporalDifference(nn.Module):
     """n-step Q-learning, under Huber's loss or the squared one."""
 
-    def __init__(self, config: Config) -> None:
-        learner = config.learner
-        self._double, self._delta = learner.double, learner.huber_delta if learner.loss == "huber" else None
+    peak: Tensor | None  # the largest reward so far, with network.small_rewards
 
-    def __call__(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        learner, scaled = config.learner, config.network.small_rewards and not config.env.atari
+        self._double, self._delta = learner.double, learner.huber_delta if learner.loss == "huber" else None
+        self.register_buffer("peak", torch.zeros(()) if scaled else None)
+
+    def value(self, estimates: Tensor) -> Tensor:
+        return estimates if self.peak is None else estimates * _unit(self.peak)
+
+    def forward(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
         with torch.no_grad():
-            priced = target(batch.next_state)
+            priced, reward = target(batch.next_state), batch.reward
             chooser = online(batch.next_state) if self._double else priced
+            if self.peak is not None:
+                reward = reward / _unit(self.peak.clamp_(min=reward.abs().max()))
         q = td.of_action(online(batch.state), batch.action)
-        error = td.q_target(batch.reward, batch.discount, chooser, priced) - q
-        return Loss(td.td_losses(error, self._delta), error, {"mean_q": q.mean()})
+        error = td.q_target(reward, batch.discount, chooser, priced) - q
+        return Loss(td.td_losses(error, self._delta), error, {"mean_q": self.value(q.detach().mean())})
+
+
+def _unit(peak: Tensor) -> Tensor:
+    """An optimizer's steps would drown the differences between smaller values."""
+    return peak.where((peak > 0) & (peak < SMALL_REWARD), 1)
 
 
 class Categorical(nn.Module):

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -9,7 +10,7 @@ from statistics import median
 import click
 
 from apexq.settings.machine import this_machine
-from benchmarks import ablations, emulator, peers, reliability, runs
+from benchmarks import ablations, emulator, gpu_check, peers, reliability, runs
 from benchmarks.results import Results, alone
 
 NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
@@ -217,16 +218,20 @@ def delivery(results: Results) -> None:
 @cli.command()
 @click.option("--seconds", default=32.0, show_default=True, help="For each run, start-up included.")
 @click.option("--device", default="cuda", show_default=True, help="cpu rehearses it.")
+@click.option("--peer/--no-peer", default=True, help="Also time Stable-Baselines3's update.")
 @_words
 @click.pass_obj
-def learner(results: Results, seconds: float, device: str, words: Sequence[str]) -> None:
+def learner(results: Results, seconds: float, device: str, peer: bool, words: Sequence[str]) -> None:
     """Samples a second, Nature dueling at batch 512, unpaced behind the replay server and live actors."""
     work = [*NATURE, "replay.warmup=10_000", "replay.capacity=500_000", f"learner.device={device}"]
     work += ["actors.device=cpu", f"actors.count={max(1, this_machine().cores // 2)}", *words]
     for graph in (True, False):
         rates = runs.throughput(results.new_run("learner"), seconds, [*work, f"learner.cuda_graph={graph}"])
         results.add("learner", cuda_graph=graph, words=words, **rates)
-    results.add("learner", library="sb3", samples_per_second=alone(peers.sb3_samples_per_second, 512, device))
+    if peer:
+        results.add(
+            "learner", library="sb3", samples_per_second=alone(peers.sb3_samples_per_second, 512, device)
+        )
 
 
 @cli.command()
@@ -335,6 +340,17 @@ def broadcast(results: Results) -> None:
 
     for preset in ("fast", "apex"):
         results.add("broadcast", preset=preset, **alone(fan_in.broadcast, preset))
+
+
+@cli.command("gpu-check")
+@click.option("--seconds", default=520.0, show_default=True, help="For all steps together.")
+@click.pass_obj
+def check_gpu(results: Results, seconds: float) -> None:
+    """The GPU tests and the main GPU figures. Without a GPU it is a rehearsal, and says so."""
+    machine = this_machine()
+    results.add("machine", rehearsal=not machine.gpu_bytes, **asdict(machine))
+    if not gpu_check.check(results, machine.device, seconds):
+        raise SystemExit(1)
 
 
 @cli.command("all")

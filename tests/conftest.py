@@ -1,14 +1,29 @@
+import gymnasium
 import pytest
 import torch
 
 from apexq.runtime.on_ray import session
+from apexq.settings.gpu import Gpu
 from apexq.settings.machine import Machine
+from tests.support.fake_cuda import fake_cuda
 from tests.support.toys import tiny
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+@pytest.fixture(autouse=True)
+def cuda_or_its_stand_in(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu") or torch.cuda.is_available():
+        yield
+        return
+    monkeypatch.setattr("apexq.settings.machine.probe", lambda: Gpu(80 * 10**9, 80 * 10**9))
+    with fake_cuda():
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_notes_of_trust(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -24,3 +39,16 @@ def cluster():
 def repeatable_torch():
     torch.set_num_threads(1)
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def register(request):
+    """Gives an environment a Gymnasium id for this test."""
+
+    def register(entry_point, **kwargs):
+        name = f"Test{abs(hash(request.node.nodeid))}-v0"
+        gymnasium.register(name, entry_point, kwargs=kwargs)
+        request.addfinalizer(lambda: gymnasium.registry.pop(name))
+        return name
+
+    return register

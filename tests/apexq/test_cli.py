@@ -116,6 +116,7 @@ def test_a_terminal_gets_a_live_table_and_sigterm_saves(tmp_path):
         ("train pong --out taken/notes/run", "cannot create"),
         ("train pong --address 127.0.0.1:1", "cannot join Ray"),
         ("train pong replay.capacity=1e12", "GB of memory"),
+        ("sweep pong --out s --seeds 0-99999", "100,000 runs; the most is 10,000"),
         ("eval taken", "not a run folder"),
         (f"eval {ROOT}/tests/data/run_format_1 --episodes 0", "greater than or equal to 1"),
         (f"eval {ROOT}/tests/data/run_format_1 learner.lr=1", "no part in an evaluation"),
@@ -164,3 +165,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         "32",
         "False",
     ]
+
+
+def test_native_windows_is_sent_to_wsl():
+    program = "import sys, apexq.cli; sys.platform = 'win32'; apexq.cli.main()"
+    done = subprocess.run([sys.executable, "-c", program, "train", "pong"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "use WSL" in done.stderr

@@ -1,13 +1,25 @@
 """The CUDA path against the float32 CPU path, on real Breakout frames and the Nature dueling network."""
 
+import gc
+import weakref
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+import apexq
 from actors.actor import Actor
 from actors.atari import AtariTask
+from actors.evaluator import Evaluator
+from apexq.environments.tasks import make_task
+from apexq.runtime.serial import SerialSystem
 from apexq.settings import values as settings
-from apexq.settings.machine import this_machine
+from apexq.settings.gpu import probe
+from apexq.settings.resolve import PRESETS
+from apexq_core.device import captured as capture
+from apexq_core.device import host_buffer
+from examples import munchausen
 from learner.learner import make_learner
 from learner.q_learning.feed import Feed
 from learner.q_learning.learner import QLearner
@@ -16,7 +28,10 @@ from tests.support.toys import ALL_SWITCHES, ScriptedTask, on_policy, tiny
 
 pytestmark = pytest.mark.gpu
 
+REAL = torch.cuda.is_available()  # the stand-in gets a narrow network: a CPU may have to emulate bfloat16
 NATURE = {
+    "network.channels": [32, 64, 64] if REAL else [4, 8, 8],
+    "network.hidden": 512 if REAL else 32,
     "env.id": "breakout",
     "network.centre_input": True,
     "network.input_scale": 16,
@@ -25,8 +40,8 @@ NATURE = {
     "replay.capacity": 2000,
     "replay.warmup": 1000,
     "replay.ratio": 8,
-    "learner.batch_size": 128,
-    "learner.prefetch_samples": 256,
+    "learner.batch_size": 128 if REAL else 32,
+    "learner.prefetch_samples": 256 if REAL else 64,
     "learner.target_period": 4,
     "learner.lr": 1e-4,
     "learner.optimizer_eps": 1e-5,
@@ -35,7 +50,7 @@ NATURE = {
 
 @pytest.fixture(scope="module")
 def recording():
-    config = settings.validate(NATURE | {"learner.device": "cuda"})
+    config = settings.validate(NATURE)
     task = AtariTask(config.env)
     return task.spec, recorded_replies(config, task, batches=10)
 
@@ -128,5 +143,120 @@ def test_a_cuda_actor_computes_its_priorities_from_the_stacks_that_it_sends():
         )
 
 
+@pytest.mark.skipif(not REAL, reason="needs CUDA's own driver")
 def test_the_gpu_is_found_without_torch():
-    assert this_machine().gpu_bytes == torch.cuda.get_device_properties(0).total_memory
+    assert 0 < probe().free_bytes <= probe().total_bytes == torch.cuda.get_device_properties(0).total_memory
+
+
+def on_cuda(game, preset, graph):
+    changes = {
+        "runtime": "serial",
+        "actors.envs": 2,
+        "actors.chunk_length": 8,
+        "learner.batch_size": 8,
+        "network.hidden": 8,
+    }
+    changes |= {
+        "learner.device": "cuda",
+        "actors.device": "cuda",
+        "actors.count": 1,
+        "learner.cuda_graph": graph,
+    }
+    changes |= {"network.channels": [4, 4, 4]} if game == "pong" else {}
+    of_replays = {"replay.capacity": 128, "replay.warmup": 16, "replay.ratio": 2, "learner.target_period": 2}
+    changes |= (
+        {"rollout.env_steps": 16}
+        if preset in ("ppo", "trpo")
+        else of_replays | {"learner.prefetch_samples": 16}
+    )
+    return apexq.config(game, changes, preset=preset)
+
+
+def whole_system(config, task):
+    """Plays, trains, goes on in a new system from the learner's state, and evaluates. Gives what came of it."""
+    state = None
+    for _ in range(2):
+        system, steps = SerialSystem(config, task), []
+        start = system.learner.online_weights().arrays
+        if state is not None:
+            system.learner.load(state)
+        while system.advance().env_steps < 40:
+            pass
+        state = system.learner.state()
+    system._evaluator.watch = steps.append
+    for episodes in (3, 3):
+        system.evaluate(system.policy(), episodes)
+        while system._evaluator.step() is None:
+            pass
+    return change(start, system.learner.online_weights().arrays), np.array([step.q for step in steps])
+
+
+@pytest.mark.parametrize(
+    ("game", "preset"),
+    [
+        *(("pong", preset) for preset in (*PRESETS, "own")),
+        ("CartPole-v1", "fast"),
+        ("CartPole-v1", "rainbow"),
+        ("FrozenLake-v1", "ppo"),
+    ],
+)
+def test_every_presets_roles_give_the_same_captured_as_eager(game, preset):
+    results = []
+    for graph in (True, False):
+        config = on_cuda(game, "fast" if preset == "own" else preset, graph)
+        task = (
+            ScriptedTask([1, 0, -1], [0, 1] * 4, [1] * 5, truncate=True)
+            if game == "pong"
+            else make_task(config)
+        )
+        if preset == "own":
+            task.spec = replace(task.spec, objective=munchausen.loss)
+        results.append(whole_system(config, task))
+    (moved, values), (eager_moved, eager_values) = results
+    limit = 0.3 if REAL else 1e-6  # on a GPU, one rounding can change an action, and so all that follows
+    assert distance(moved, eager_moved) < limit and distance(values[:3], eager_values[:3]) < limit
+    assert REAL or np.array_equal(values, eager_values)
+
+
+@pytest.mark.parametrize(("graph", "count"), [(True, 2 + 1), (False, 0)])
+def test_graphs_are_captured_once_if_at_all_and_none_is_left_to_the_collector(graph, count, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(
+        "actors.policy.captured", lambda function: graphs.append(capture(function)) or graphs[-1]
+    )
+    config, task = tiny({"actors.device": "cuda", "learner.cuda_graph": graph}), ScriptedTask([0], [0] * 3)
+    actor, evaluator = Actor(config, task, index=0), Evaluator(config, task)
+    for _ in range(40):
+        evaluator.start(random_weights(config, task).arrays, episodes=2)
+        while evaluator.step() is None:
+            pass
+    assert len(graphs) == count
+    policy = weakref.ref(next(actor._groups).behaviour._policy)
+    gc.disable()
+    try:
+        del actor
+        assert policy() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(REAL, reason="checks the stand-in")
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda x: x + torch.ones(2), "mixes cuda and cpu"),
+        (lambda x: x.numpy(), "can't convert"),
+        (lambda x: capture(x.sum().item), "during a capture"),
+        (
+            lambda x: (
+                x.copy_(host := host_buffer((2,), x.dtype, "cuda").zero_(), non_blocking=True),
+                host.add_(1),
+                x.tolist(),
+            ),
+            "changed before its copy",
+        ),
+    ],
+)
+def test_the_stand_in_objects_where_cuda_would(mistake, cause):
+    with pytest.raises(RuntimeError, match=cause):
+        mistake(torch.ones(2, device="cuda"))

@@ -1,6 +1,7 @@
 """The `apexq` command, run as users run it."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -42,3 +43,8 @@ def alive(processes):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process.name())
     return found
+
+
+def without_privileges():
+    """The start of a command to which files' permissions apply, also for root."""
+    return ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []

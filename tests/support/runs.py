@@ -72,3 +72,19 @@ def resolved(words, machine=LAPTOP, preset="fast"):
 
 def contents(path):
     return {each: each.read_bytes() for each in path.rglob("*") if each.is_file()}
+
+
+BRIEF = QUICK | {"stop.frames": 600, "replay.warmup": 100, "actors.envs": 4, "actors.chunk_length": 16}
+
+
+def train(game, path, changes=None, preset="fast"):
+    """A moment's training of a small task. A bare name is one of `tests.support.envs`."""
+    game = game if ":" in game or "-v" in game else f"tests.support.envs:{game}"
+    brief = {
+        key: value for key, value in BRIEF.items() if "replay" not in key or preset not in ("ppo", "trpo")
+    }
+    return apexq.train(game, brief | (changes or {}), preset=preset, out=path, quiet=True)
+
+
+def weights(path):
+    return RunFolder(path).checkpoints.latest().learner.arrays

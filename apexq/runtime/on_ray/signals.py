@@ -5,6 +5,8 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from apexq.runtime.system import STOP_SIGNALS
 
@@ -22,12 +24,15 @@ def deaf_children() -> Iterator[None]:
 def pass_on_signals() -> None:
     """In a role's process, swap the block for a handler that does nothing, which no program inherits."""
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, []) & set(STOP_SIGNALS)
+    block, unblock = (
+        partial(signal.pthread_sigmask, how, blocked) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK)
+    )
 
-    def restore() -> None:
+    def listen(handler: Any) -> None:
         for number in blocked:
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, handler)
+        unblock()
 
-    for number in blocked:
-        signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=restore)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
+    listen(lambda *_: None)
+    # A fork does inherit it, and may be signalled before its first line.
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=partial(listen, signal.SIG_DFL))

@@ -10,6 +10,7 @@ network:
   still_scale: 1
   centre_input: true
   support: null
+  small_rewards: true
 actors:
   device: cpu
 replay:

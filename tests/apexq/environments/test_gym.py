@@ -38,17 +38,6 @@ class Counter(gymnasium.Env):
         return self.shown, 5.0, bool(self.shown.max() == 9), False, {}
 
 
-@pytest.fixture
-def register(request):
-    def register(space, entry_point=Counter):
-        name = f"Test{abs(hash(request.node.name))}-v0"
-        gymnasium.register(name, entry_point, kwargs={"space": space})
-        request.addfinalizer(lambda: gymnasium.registry.pop(name))
-        return name
-
-    return register
-
-
 @pytest.mark.parametrize(
     ("game", "preset", "frames", "goal"),
     [
@@ -90,7 +79,7 @@ def test_observations_and_rewards_arrive_untouched_and_the_policy_takes_them(spa
         "learner.batch_size": 8,
         "learner.prefetch_samples": 8,
     }
-    config = apexq.config(name := register(space), changes)
+    config = apexq.config(name := register(Counter, space=space), changes)
     task = make_task(config)
     actor = Actor(config, task, 0)
     actor.load(Weights(Version(0, 1), actor.online.arrays()))

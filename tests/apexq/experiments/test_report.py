@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy.stats import trim_mean
 
 import apexq
 from apexq.experiments import charts, sweep
+from apexq.experiments.comparison import differing_keys, find_runs
 from apexq.experiments.grid import grid, parse_seeds, parse_varied
 from apexq.settings.machine import Machine
 from apexq.storage.run_folder import RunFolder
@@ -22,6 +24,7 @@ from apexq_core.maths.statistics import interquartile_mean_across
 from benchmarks.reports import made_up_run
 from tests.support import commands
 from tests.support.hosts import eventually
+from tests.support.runs import QUICK
 
 HOSTILE = "=1+1 <img src=x onerror=document.title=1> & \"'{{7*7}}"
 
@@ -72,6 +75,65 @@ def test_seeds_are_grouped_and_live_or_torn_runs_are_read(runs, tmp_path):
     assert (rows[f"'{HOSTILE}"]["bottleneck"], rows[f"'{HOSTILE}"]["learner.lr"]) == ("learner", "0.001")
 
 
+def rewritten(run, status, frames):
+    """The run as it stood at that many frames."""
+    folder = RunFolder(run)
+    lines = [line for line in folder.metrics if line["frames"] <= frames]
+    (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    folder.write_summary(lines[-1] | {"status": status})
+    return lines[-1]["evaluation"]["mean"]
+
+
+def test_groups_are_compared_at_equal_frames_and_name_what_they_leave_out(runs, tmp_path, capsys):
+    for seed, name in enumerate(("failed", "interrupted", "linked", "broken"), 2):
+        config = apexq.config("pong", {"learner.lr": 1e-3, "seed": seed, "stop.frames": 1000 + seed})
+        made_up_run((tmp_path if name == "linked" else runs) / name, config, lines=20, final_score=14.6)
+    (runs / "link").symlink_to(tmp_path / "linked")
+    (runs / "loop").symlink_to(runs)
+    (runs / "dangling").symlink_to(tmp_path / "nowhere")
+    (runs / "broken/config.yaml").write_text("")
+    rewritten(runs / "failed", "failed", 200e6)
+    rewritten(runs / "interrupted", "interrupted", 40e6)
+    shorter = rewritten(runs / "0.0001-1", "finished", 120e6)
+    for name in ("report.html", "report.csv"):
+        apexq.report(runs, tmp_path / name)
+    rows, page = (
+        {row["run"]: row for row in table(tmp_path / "report.csv")},
+        (tmp_path / "report.html").read_text(),
+    )
+    counted = {name: row for name, row in rows.items() if not row["left_out"]}
+    assert (
+        rows.keys() - counted.keys() == {"failed", "interrupted", "broken", "dangling"} and len(counted) == 5
+    )
+    assert {row["compared_at_frames"] for row in counted.values()} == {"120000000"}
+    assert float(rows["0.0001-1"]["compared_score"]) == shorter
+    assert (
+        float(rows["link"]["compared_score"])
+        == rewritten(runs / "link", "finished", 120e6)
+        < float(rows["link"]["score"])
+    )
+    assert re.findall(r"at 120,000,000 frames \((\d) runs", page) == ["2", "3"]
+    assert (
+        "<li>failed: it failed" in page and "<li>broken: " in page and "last evaluated at 40,000,000" in page
+    )
+    assert "broken is left out" in capsys.readouterr().err
+
+
+def test_resumed_seeds_stay_in_their_group_also_where_0_3_0_forgot_what_was_sized(tmp_path):
+    for seed in range(3):
+        apexq.train(
+            "CartPole-v1", QUICK | {"seed": seed, "stop.frames": 500}, out=tmp_path / str(seed), quiet=True
+        )
+    for seed in ("1", "2"):
+        apexq.resume(tmp_path / seed, {"stop.frames": 2000}, quiet=True)
+    folder = RunFolder(tmp_path / "2")
+    assert folder.auto().keys() == RunFolder(tmp_path / "0").auto().keys()
+    (folder.path / "auto.json").write_text(
+        json.dumps({key: value for key, value in folder.auto().items() if "chunk" not in key})
+    )
+    assert differing_keys(find_runs([tmp_path])[0]) == []
+
+
 def test_a_browser_shows_a_runs_name_as_text(runs, tmp_path):
     if not shutil.which("chromium"):
         pytest.skip("needs chromium")
@@ -117,10 +179,10 @@ def test_as_many_run_at_once_as_fit(machine, changes, at_once):
 FRAGILE = """
 import gymnasium, pathlib
 class Fragile(gymnasium.Wrapper):
-    steps = 0
+    steps = 0  # of all copies
     def step(self, action):
-        self.steps += 1
-        assert self.steps < 20 or pathlib.Path("mended").exists()
+        Fragile.steps += 1
+        assert Fragile.steps < 500 or pathlib.Path("mended").exists()
         return super().step(action)
 def make(): return Fragile(gymnasium.make("CartPole-v1"))
 """
@@ -160,8 +222,12 @@ def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):
         ).items():
             monkeypatch.setenv(name, value)
         words = ["CartPole-v1", "--out", "run", "runtime=serial", "stop.frames=3000", "wandb_project=trial"]
-        for done in (("train", *words), ("resume", "run", "stop.frames=4000")):
-            assert commands.apexq(*done, cwd=tmp_path).returncode == 0
+        assert commands.apexq("train", *words, cwd=tmp_path).returncode == 0
+        program = (
+            "import apexq, wandb; own = wandb.init(project='own'); apexq.resume('run', {'stop.frames': 4000});"
+            "assert wandb.run is own and not list(own.summary.keys()); own.log({'mine': 1}); own.finish()"
+        )
+        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):
             proxy.accept()

@@ -165,3 +165,13 @@ def test_scale_says_how_many_of_8_actors_the_learner_can_use(actor_wait, learner
     text = advice(status, count)
     assert text is None if enough is None else text.startswith(f"About {enough} ")
     assert advice(status | {"paced": False}, count) is None
+
+
+@pytest.mark.parametrize(
+    ("own", "sent"), [("redis://127.0.0.1:1", False), ("redis://localhost:PORT/2", True), ("", True)]
+)
+def test_the_environments_password_goes_only_to_its_own_server(own, sent, redis, monkeypatch):
+    monkeypatch.setenv("APEXQ_REDIS_URL", own.replace("PORT", str(redis.port)))
+    monkeypatch.setenv("APEXQ_REDIS_PASSWORD", PASSWORD)
+    with pytest.raises(apexq.InputError, match="has no run" if sent else "wants another password"):
+        apexq.status("pong", redis_url=redis.bare_url)

@@ -5,6 +5,8 @@ import re
 import pytest
 
 import apexq
+from apexq.cli import cli
+from apexq.settings import gpu
 from apexq.settings import values as settings
 from apexq.settings.machine import Machine, cgroup_limits
 from apexq.settings.resolve import PRESETS, resolve
@@ -156,3 +158,94 @@ def test_the_limits_of_a_container_are_found(membership, files, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cgroup_limits(tmp_path / "membership", tmp_path) == (1.5, 1000)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "a: &a [1, 1, 1, 1, 1, 1, 1, 1, 1]\n"
+            + "".join(
+                f"{new}: &{new} [{f'*{old}, ' * 9}]\n"
+                for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+            ),
+            "more than 5,000 values",
+        ),
+        ("seed: &a [*a]", "more than 5,000 values"),
+        ("seed: " + "[" * 5000 + "]" * 5000, "more than 20 levels"),
+        ("# " + "x" * 70_000, "larger than 65,536 bytes"),
+        ("eval.episodes: 1e11", "less than or equal to 100000"),
+        ("actors.count: 1e9", "less than or equal to 10000"),
+    ],
+    ids=["aliases", "a cycle", "deep", "large", "episodes", "actors"],
+)
+def test_input_beyond_the_limits_is_refused(text, cause, tmp_path):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(apexq.InputError, match=cause):
+        apexq.config(config=tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [
+        ("learner.learning_rate=1", "learner.lr"),
+        ("buffer_size=1", "replay.capacity"),
+        ("learner.learnig_rate=1", "learner.lr"),
+        ("replay.learning-starts=1", "replay.warmup"),
+        ("env.kwargs.x=1", None),
+        ("env.kwargs=1", None),
+        ("init_from=runs/a", None),
+        ("env.id=MiniGrid-DoorKey-5x5-v0", None),
+    ],
+)
+def test_a_hint_is_the_key_that_was_meant_or_none(word, meant):
+    with pytest.raises(apexq.InputError) as error:
+        resolved(word)
+    assert re.findall(r"did you mean (.*)\?", str(error.value)) == ([meant] if meant else [])
+
+
+def test_config_prints_what_is_meant_for_another_machine(capsys):
+    cli(["config", "pong", "actors.count=6400"], standalone_mode=False)
+    printed, note = capsys.readouterr()
+    assert "count: 6400" in printed and "envs: auto" in printed and "6400 CPU cores" in note
+
+
+class Driver:
+    """CUDA's, for a card with 24 GB, of which 5 are in use."""
+
+    def __init__(self, version, capability):
+        answers = {"cuDriverGetVersion": lambda: version, "cuDeviceTotalMem_v2": lambda _: 24 * 10**9}
+        answers |= {"cuDeviceGetAttribute": lambda which, _: capability[which - 75]}
+        self.answers = answers | {"cuMemGetInfo_v2": lambda _: 19 * 10**9}
+
+    def __getattr__(self, name):
+        def call(first, *rest):
+            if name in self.answers:
+                first._obj.value = self.answers[name](*rest)
+            return 0
+
+        return call
+
+
+@pytest.mark.parametrize(
+    ("build", "version", "capability", "remedy"),
+    [
+        ("13.0", 13000, (9, 0), None),
+        ("12.6", 12020, (6, 1), None),
+        ("13.0", 13000, (7, 0), "no kernels .*sm_70.*cu126"),
+        ("13.0", 12040, (8, 6), "driver has 12.*cu126"),
+        ("12.6", 13000, (12, 0), "no kernels .*cu130"),
+        (None, 13000, (8, 6), "without CUDA.*cu130"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_passed_over_with_the_remedy(build, version, capability, remedy):
+    free, _, problem = gpu.ask(Driver(version, capability), build)
+    assert (free, problem) == (19 * 10**9, "") if remedy is None else not free and re.search(remedy, problem)
+
+
+def test_a_gpu_is_planned_from_what_is_free_with_room_for_each_process():
+    assert resolved("", Machine(16, 64 * 10**9, 23 * 10**9), "apex").learner.decode == "arrival"
+    small = resolved("", Machine(16, 64 * 10**9, 7 * 10**9))
+    assert small.actors.device == "cpu" and small.replay.capacity * 7056 * 1.15 < 5.5e9
+    with pytest.raises(apexq.InputError, match="GPU memory"):
+        resolved("actors.device=cuda actors.count=12", Machine(16, 64 * 10**9, 7 * 10**9))
