@@ -19,7 +19,7 @@ class Resume(Enum):
     """What a resume does when the key changes. The manual quotes the values."""
 
     FIXED = "Refused"
-    REFILL = "The saved replay is of no use, and is refilled"
+    REFILL = "Taken, but the saved replay is then of no use, and is refilled"
     FREE = "Taken"
 
 

@@ -70,9 +70,7 @@ class Objective(nn.Module):
         loss, priorities, metrics = Loss(*self.rule(batch, online, target))
         if loss.shape not in ((), batch.weight.shape):
             raise ValueError(f"the loss should be one number, or one for each sample, not {list(loss.shape)}")
-        return Loss(
-            (batch.weight * loss).mean() if loss.ndim else loss, priorities.detach().to(loss), metrics
-        )
+        return Loss((batch.weight * loss).mean() if loss.ndim else loss, priorities.detach().float(), metrics)
 
 
 def make_objective(config: Config, spec: Spec) -> Objective:

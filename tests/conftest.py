@@ -52,3 +52,10 @@ def register(request):
         return name
 
     return register
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cluster" in item.fixturenames or item.get_closest_marker("cluster"):
+            item.add_marker(pytest.mark.slow)

@@ -1,4 +1,4 @@
-"""The manual's commands run, and its keys are the schema's. `python -m tests.test_docs` rewrites those."""
+"""The manual's commands run, and its tables are the code's. `python -m tests.test_docs` rewrites those."""
 
 import itertools
 import json
@@ -8,48 +8,111 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 import apexq
 from apexq import api
 from apexq.cli import cli
+from apexq.monitoring import metrics
 from apexq.settings.resolve import preset_settings
-from apexq.settings.scopes import excluded_by
-from apexq.settings.values import FIELDS, validate
+from apexq.settings.scopes import KEYS, excluded_by
+from apexq.settings.values import validate
+from apexq.training.resuming import PORTABLE
+from apexq_core.config import Config
+from apexq_core.keys import Resume
+from tests.support.hosts import ROOT
 
-PAGE = Path(__file__).parents[1] / "docs/configuration.md"
-COLUMNS = ("fast", "apex", "dqn", "rainbow", "ppo", "trpo")
-HEADER = f"| Key | `{'` | `'.join(COLUMNS)}` | Meaning |\n{'|---' * (len(COLUMNS) + 2)}|\n"
+PRESETS = ("fast", "apex", "dqn", "rainbow", "ppo", "trpo")
+USUAL = "stop.frames stop.minutes stop.score seed env.sticky_actions actors.count learner.lr"
+USUAL += " learner.batch_size replay.capacity replay.ratio"
+GENERATED = re.compile(r"(?s)(?<=<!-- generated -->\n).*?(?=<!-- end -->)")
+
+
+def table(*rows):
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def cell(preset, key):
     def shown(device):
-        value = preset_settings(preset, device).get(key, FIELDS[key].default)
+        values = preset_settings(preset, device)
+        if excluded_by(key, validate({name: value for name, value in values.items() if value != "auto"})):
+            return "–"
+        value = values.get(key, KEYS[key].default)
         whole = isinstance(value, int | float) and not isinstance(value, bool) and value == int(value)
         return f"{int(value):_}" if whole else json.dumps(value).strip('"')
 
-    algorithm = preset_settings(preset, "cpu").get("algorithm", "dqn")
-    if excluded_by(key, validate({"algorithm": algorithm})) == "algorithm":
-        return "–"
     return shown("cpu") if shown("cpu") == shown("cuda") else f"{shown('cpu')} (GPU: {shown('cuda')})"
 
 
-def key_table():
-    rows = [
-        [f"`{key}`", *(cell(preset, key) for preset in COLUMNS), field.description]
-        for key, field in FIELDS.items()
-    ]
-    return HEADER + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+def key_table(keys):
+    presets = [preset for preset in PRESETS if any(cell(preset, key) != "–" for key in keys)]
+    rows = []
+    for key in keys:
+        cells, meaning = [cell(preset, key) for preset in presets], KEYS[key].meaning
+        if switches := [f"`{when.switch}`" for when in KEYS[key].only if when.switch != "algorithm"]:
+            meaning += f". Depends on {', '.join(switches)}"
+        if set(cells) == {"–"}:
+            meaning += f"; the default is {json.dumps(KEYS[key].default)}"
+        rows.append([f"`{key}`", *cells, meaning])
+    return table(["Key", *(f"`{preset}`" for preset in presets), "Meaning"], *rows)
 
 
-def test_the_manual_lists_every_key_with_its_values():
-    assert PAGE.read_text(encoding="utf-8").endswith(key_table())
+def key_tables():
+    sections = {"The usual ten": USUAL.split()}
+    for key in (key for key in KEYS if key not in USUAL.split()):
+        section = key.rpartition(".")[0]
+        sections.setdefault(Config.model_fields[section].description if section else "The run", []).append(
+            key
+        )
+    return "".join(f"\n## {title}\n\n{key_table(keys)}" for title, keys in sections.items())
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"```{language}\n(.*?)```", (PAGE.parents[1] / page).read_text(encoding="utf-8"), re.DOTALL
+def resume_table():
+    rows = {
+        kind.value: [key for key in KEYS if KEYS[key].resume is kind]
+        for kind in (Resume.FIXED, Resume.REFILL)
+    }
+    rows = {
+        text: dict.fromkeys("network.*" if key.startswith("network.") else key for key in keys)
+        for text, keys in rows.items()
+    }
+    rows["Taken. Those that were `auto` are sized anew, and all are if the run does not otherwise fit"] = (
+        PORTABLE
+    )
+    listed = [[", ".join(f"`{key}`" for key in keys), text] for text, keys in rows.items()]
+    return table(
+        ["Keys", "A change is"],
+        *listed,
+        ["All others", "Taken. A smaller `replay.capacity` keeps the newest transitions"],
     )
 
 
+def metric_tables():
+    kinds = {
+        "Every run": metrics.COMMON,
+        "The DQN family": metrics.OF_REPLAYS,
+        "PPO and TRPO": metrics.OF_ROLLOUTS,
+    }
+    return "".join(
+        f"\n## {title}\n\n" + table(["Key", "Meaning"], *([f"`{name}`", text] for name, text in each.items()))
+        for title, each in kinds.items()
+    )
+
+
+TABLES = {"keys.md": key_tables, "reliability.md": resume_table, "metrics.md": metric_tables}
+
+
+@pytest.mark.parametrize("page", TABLES)
+def test_the_manuals_tables_are_up_to_date(page):
+    assert GENERATED.findall((ROOT / "docs" / page).read_text(encoding="utf-8")) == [TABLES[page]()]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.slow
 def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
     """As they are written, but in one process and with a budget of moments."""
     budgets = itertools.count(600, 400)
@@ -57,7 +120,9 @@ def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
 
     def shrunk(function):
         def call(first, overrides=None, **options):
-            budget = {"stop.frames": next(budgets), "eval.episodes": 1, "eval.confirm_episodes": 1}
+            budget = {"stop.frames": next(budgets), "eval.episodes": 1}
+            if "stop.score" in (overrides or {}):
+                budget["eval.confirm_episodes"] = 1
             if options.get("preset") not in ("ppo", "trpo"):
                 budget["replay.warmup"] = 100
             return function(first, (overrides or {}) | small | budget, **options)
@@ -69,8 +134,13 @@ def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
         monkeypatch.setattr(api, name, function)
         monkeypatch.setattr(apexq, name, function)
     ran = set()
-    for pages in (["README.md"], ["docs/algorithms.md"], ["docs/training.md", "docs/results.md"]):
-        shutil.copytree(PAGE.parents[1] / "examples", (folder := tmp_path / Path(pages[0]).stem) / "examples")
+    for pages in (
+        ["README.md"],
+        ["docs/algorithms.md"],
+        ["docs/extending.md"],
+        ["docs/training.md", "docs/results.md"],
+    ):
+        shutil.copytree(ROOT / "examples", (folder := tmp_path / Path(pages[0]).stem) / "examples")
         for block in (block for page in pages for block in blocks(page, "sh")):
             monkeypatch.chdir(folder)
             for program, *words in (shlex.split(line, comments=True) for line in block.splitlines()):
@@ -90,4 +160,6 @@ def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(PAGE.read_text(encoding="utf-8").partition(HEADER)[0] + key_table(), encoding="utf-8")
+    for name, make in TABLES.items():
+        page = ROOT / "docs" / name
+        page.write_text(GENERATED.sub(make(), page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -54,7 +54,9 @@ class DQN:
                 raise RunError(
                     f"the objective's metrics have changed to {list(metrics)}; they must stay the same"
                 )
-            figures = (torch.as_tensor(each).to(loss) for each in named.values())
+            figures = (
+                (each if torch.is_tensor(each) else loss.new_tensor(each)).float() for each in named.values()
+            )
             self.names, self.figures = (
                 list(named),
                 torch.stack([each.mean() if each.ndim else each for each in figures]),

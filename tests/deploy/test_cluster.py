@@ -123,7 +123,11 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
 
     def local(text):
         """Volumes are folders in HOME, and variables have their defaults."""
-        text = text.replace("${SETTINGS:-}", SMALL).replace("$$", "$").replace("/opt/apexq", str(ROOT))
+        text = (
+            text.replace("${SETTINGS:-}", f"{SMALL} learner.objective=examples.munchausen:loss")
+            .replace("$$", "$")
+            .replace("/opt/apexq", str(ROOT))
+        )
         for _ in range(2):
             text = re.sub(r"\$\{\w+:-([^${}]*)\}", r"\1", text)
         return re.sub(r"(?<![\w/])/(secrets|runs|data)\b", rf"{HOME}/\1", text)
@@ -151,17 +155,19 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
         for name, host in {"redis": head, "prometheus": head, "head": head, "worker": worker}.items():
             host.start(f"echo $$ >~/{name}.pid; " + script(name, "entrypoint", "command"))
             healthy(host, name)
-        # The worker has no copy of this module.
+        # The worker has no copy of these modules.
         shutil.copy(ROOT / "examples/catch.py", head.home)
-        own = "catch:make network.encoder=catch:encoder stop.frames=4e3"
+        shutil.copy(ROOT / "examples/munchausen.py", head.home)
+        own = "catch:make network.encoder=catch:encoder learner.objective=munchausen:loss stop.frames=4e3"
         head.run(f"cd; apexq sweep {own} --address auto --out own")
         (played,) = head.home.glob("own/*/summary.json")
         assert json.loads(played.read_text())["episodes"] > 600
+        assert json.loads(played.read_text())["bonus"] < 0
 
         worker.start(script("train", "entrypoint", "command"))
 
         seen = watcher(worker, "apexq status pong")(lambda now: now["updates"] and now["actors"] == 1)
-        eventually(lambda: prometheus_answer(head, "ray_apexq_frames"))
+        eventually(lambda: prometheus_answer(head, "ray_apexq_bonus"))
         head.run("kill $(cat ~/head.pid); tail --pid=$(cat ~/head.pid) -f /dev/null")
         summary = json.loads((head.home / "runs/pong/summary.json").read_text())
         assert summary["status"] == "interrupted" and summary["updates"] >= seen["updates"]

@@ -30,7 +30,7 @@ def set_up(checkout):
     return subprocess.run(
         ["bash", "deploy/venv.sh", "dev"],
         cwd=checkout,
-        env={"PATH": checkout / "bin"},
+        env={"PATH": str(checkout / "bin")},
         capture_output=True,
         text=True,
     )

@@ -173,7 +173,7 @@ def on_cuda(game, preset, graph):
 
 
 def whole_system(config, task):
-    """Plays, trains, goes on in a new system from the learner's state, and evaluates. Gives what came of it."""
+    """Plays, trains, goes on in a new system from the learner's state, and evaluates."""
     state = None
     for _ in range(2):
         system, steps = SerialSystem(config, task), []

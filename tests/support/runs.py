@@ -12,7 +12,7 @@ from apexq.settings.resolve import resolve
 from apexq.storage.run_folder import RunFolder
 from apexq.training import driver
 from apexq_core.networks.build import make_network
-from tests.support.toys import Corridor, CorridorTask
+from tests.support.toys import SEED, Corridor, CorridorTask
 
 CORRIDOR = {
     "network.channels": [8, 8, 8],
@@ -74,7 +74,13 @@ def contents(path):
     return {each: each.read_bytes() for each in path.rglob("*") if each.is_file()}
 
 
-BRIEF = QUICK | {"stop.frames": 600, "replay.warmup": 100, "actors.envs": 4, "actors.chunk_length": 16}
+BRIEF = QUICK | {
+    "seed": SEED,
+    "stop.frames": 600,
+    "replay.warmup": 100,
+    "actors.envs": 4,
+    "actors.chunk_length": 16,
+}
 
 
 def train(game, path, changes=None, preset="fast"):

@@ -1,5 +1,6 @@
 """Small tasks with known answers, and configs that suit them."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,11 @@ from apexq.settings import values as settings
 from apexq_core.chunk import ROW, Blocks, Chunks
 from apexq_core.task import Outcome, Spec, Task
 
+SEED = int(os.environ.get("TEST_SEED", 0))  # a learning test must hold for any
 SHAPE = (36, 36)  # the smallest frame that the convolutions accept
 
 TINY = {
+    "seed": SEED,
     "runtime": "serial",
     "network.channels": [4, 4, 4],
     "network.hidden": 8,

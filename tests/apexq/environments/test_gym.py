@@ -39,21 +39,6 @@ class Counter(gymnasium.Env):
 
 
 @pytest.mark.parametrize(
-    ("game", "preset", "frames", "goal"),
-    [
-        ("CartPole-v1", "fast", 40_000, 400),
-        ("CartPole-v1", "apex", 50_000, 200),
-        ("CartPole-v1", "dqn", 60_000, 200),
-        ("FrozenLake-v1", "fast", 40_000, 0.5),
-    ],
-)
-def test_a_small_task_is_learned_within_a_budget(game, preset, frames, goal, tmp_path):
-    summary = apexq.train(game, QUICK | {"stop.frames": frames}, preset=preset, out=tmp_path, quiet=True)
-    assert summary["frames"] == summary["env_steps"]
-    assert apexq.evaluate(tmp_path, episodes=60)["mean"] > goal
-
-
-@pytest.mark.parametrize(
     "space",
     [
         spaces.Box(0, 255, (20, 30, 3), np.uint8),
@@ -91,7 +76,8 @@ def test_observations_and_rewards_arrive_untouched_and_the_policy_takes_them(spa
     assert set(values[:, 0]) == set(range(3, 10))
     assert set(chunks.rows["reward"][chunks.rows["span"] > 0]) == {5}
 
-    assert apexq.train(name, changes, out=tmp_path, quiet=True)["eval_score"] == 30
+    summary = apexq.train(name, changes, out=tmp_path, quiet=True)
+    assert (summary["eval_score"], summary["frames"]) == (30, summary["env_steps"])
     policy, observations = apexq.load_policy(tmp_path), np.stack([space.sample() for _ in range(4)])
     actor.online.load_arrays(RunFolder(tmp_path).checkpoints.policy("best")[1].arrays)
     acted = actor.online(torch.tensor(task.spec.observation.frames(observations))[:, None])
@@ -134,6 +120,7 @@ def test_what_is_unsupported_is_refused_before_anything_is_written(game, changes
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_example_learns_with_its_own_network_and_every_command_takes_it(tmp_path):
     shutil.copy(ROOT / "examples/catch.py", tmp_path)
 

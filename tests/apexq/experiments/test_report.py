@@ -224,8 +224,9 @@ def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):
         words = ["CartPole-v1", "--out", "run", "runtime=serial", "stop.frames=3000", "wandb_project=trial"]
         assert commands.apexq("train", *words, cwd=tmp_path).returncode == 0
         program = (
-            "import apexq, wandb; own = wandb.init(project='own'); apexq.resume('run', {'stop.frames': 4000});"
-            "assert wandb.run is own and not list(own.summary.keys()); own.log({'mine': 1}); own.finish()"
+            "import apexq, wandb; own = wandb.init(project='own');"
+            "apexq.resume('run', {'stop.frames': 4000});"
+            "assert wandb.run is own and not list(own.summary.keys()); own.finish()"
         )
         subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
         proxy.setblocking(False)

@@ -16,9 +16,14 @@ import pytest
 
 import apexq
 from apexq.runtime.system import Snapshot
+from apexq.settings import values as settings
+from apexq.settings.machine import this_machine
+from apexq.storage.checkpoints import Checkpoint
 from apexq.storage.run_folder import RunFolder
+from apexq.training import driver
 from apexq.training.watchdog import Watchdog
 from apexq_core.messages import ActorStats, LearnerStats, ReplayStats
+from learner.learner import make_learner
 from tests.support.commands import APEXQ, SMALL, alive, metrics, wait_for
 from tests.support.hosts import ROOT, eventually
 from tests.support.live import LiveRun
@@ -93,14 +98,23 @@ class TestOneRunSurvivesEveryRole:
         assert after["restarts"] == before["restarts"] + 1
 
     def test_it_has_learned_the_exact_q_table_and_counted_nothing_twice(self, live):
-        live.until(lambda now: now["updates"] > 2000)
+        before, version = live.until(bool), live.inside("actor-0", lambda host: host._actor.version)
+        live.process("weights").kill()
+        lost = live.until(lambda now: now["restarts"] > before["restarts"] and now["updates"] > 2000)
+        eventually(
+            lambda: (
+                live.inside("actor-0", lambda host: host._actor.version).update
+                > lost["updates"]
+                > version.update
+            )
+        )
         summary, lines = live.finish(), list(live.folder.metrics)
         assert q_error(live.config, live.folder.path) < 0.03
         assert summary["replay_ratio"] == pytest.approx(4, rel=0.05)
         for key in ("frames", "updates", "samples", "episodes"):
             assert [line[key] for line in lines] == sorted(line[key] for line in lines)
-        log = (live.folder.path / "run.log").read_text() if summary["restarts"] else ""
-        assert log.count("restarting it") == summary["restarts"]
+        log = (live.folder.path / "run.log").read_text()
+        assert log.count("restarting it") == summary["restarts"] > 0
 
 
 @pytest.mark.usefixtures("cluster")
@@ -115,12 +129,14 @@ class TestOneRunSurvivesEveryRole:
 )
 def test_a_fault_that_returns_fails_the_run_after_bounded_retries(task, changes, cause, tmp_path):
     changes = changes | {"runtime": "ray", "recovery.retries": 1, "checkpoint.every_seconds": 0.01}
+    config = tiny(changes | {"eval.time_share": 0})
+    folder = RunFolder.create(tmp_path, config)
+    folder.checkpoints.save(Checkpoint(make_learner(config, task.spec).state(), settings=settings.of(config)))
     with pytest.raises(apexq.RunError, match=cause):
-        run(tiny(changes | {"eval.time_share": 0}), task, tmp_path)
-    folder = RunFolder(tmp_path)
+        driver.run(config, task, folder, this_machine(), quiet=True)
     assert (folder.summary()["status"], folder.summary()["restarts"]) == ("failed", 1)
     saved = folder.checkpoints.latest()
-    assert saved is None or all(np.isfinite(array).all() for array in saved.learner.arrays.values())
+    assert all(np.isfinite(array).all() for array in saved.learner.arrays.values())
 
 
 @pytest.mark.usefixtures("cluster")
@@ -161,7 +177,8 @@ def test_the_watchdog_knows_who_waits_for_whom(ratio, inserting, training, behin
 
 def test_a_serial_run_that_hangs_says_where_and_exits(tmp_path):
     program = (
-        "import pathlib, sys, time; from tests.test_failures import BrokenTask, run, tiny\n"
+        "import pathlib, sys, time; from tests.support.runs import run\n"
+        "from tests.support.toys import BrokenTask, tiny\n"
         "def frozen_game(_): time.sleep(1000)\n"
         "run(tiny({'recovery.stall_seconds': 3}), BrokenTask([frozen_game]), pathlib.Path(sys.argv[1]))"
     )

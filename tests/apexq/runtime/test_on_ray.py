@@ -41,13 +41,15 @@ def until(system, condition):
 
 
 def test_two_actors_learn_the_exact_q_table(tmp_path):
-    config = tiny(CORRIDOR | ON_RAY | {"stop.frames": 48_000})
+    config = tiny(CORRIDOR | ON_RAY | {"stop.frames": 48_000, "eval.episodes": 400})
     summary = run(config, CorridorTask(), tmp_path)
     assert q_error(config, tmp_path) < 0.03
     assert summary["actors"] == 2
     assert summary["replay_ratio"] == pytest.approx(4, rel=0.05)
     assert summary["sample_age_updates"] < summary["updates"] / 2  # so the weights did reach the actors
-    assert summary["eval_score"] > 0.3
+    assert (
+        summary["eval_score"] > 0.55
+    )  # the best play for this discount scores 0.74, and random play about 0.3
 
 
 class SlowLearner(LearnerHost):

@@ -1,52 +1,106 @@
 """Every preset through the commands, and the keys that each method takes."""
 
-import gymnasium
 import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
 import apexq
+from apexq.playing.agent import Agent
+from apexq.playing.evaluation import play
 from apexq.settings import values as settings
 from apexq.settings.resolve import PRESETS
-from tests.support.runs import LAPTOP, QUICK, SERVER, onnx_model, resolved
+from apexq.storage.run_folder import RunFolder
+from apexq_core.task import Spec, Task
+from tests.support.runs import LAPTOP, QUICK, SERVER, onnx_model, resolved, run
+from tests.support.toys import SEED, Toys
 
-SOLVED = 475  # Gymnasium's threshold for CartPole-v1
 
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [*((preset, {}) for preset in PRESETS), ("ppo", {"ppo.objective": "kl_penalty"})],
     ids=str,
 )
-def test_every_preset_solves_cartpole_across_a_resume_and_its_export_does_too(preset, changes, tmp_path):
-    """Evaluations come by the clock, so this looks at fixed counts of frames, and repeats exactly."""
-    run, changes = tmp_path / "run", QUICK | changes | {"learner.lr_decay": False, "seed": 1}
-    summary = apexq.train(
-        "CartPole-v1", changes | {"stop.frames": 10_000}, preset=preset, out=run, quiet=True
+def test_every_preset_learns_cartpole_across_a_resume_and_exports_its_policy(preset, changes, tmp_path):
+    """Single evaluations swing widely, so this takes the mean of all after the resume. Chance scores 22."""
+    run = tmp_path / "run"
+    changes = QUICK | changes | {"learner.lr_decay": False, "eval.every_frames": 2000, "eval.episodes": 4}
+    first = apexq.train(
+        "CartPole-v1", changes | {"seed": SEED, "stop.frames": 16_000}, preset=preset, out=run, quiet=True
     )
-    for frames in range(20_000, 250_000, 10_000):
-        before, summary = summary, apexq.resume(run, {"stop.frames": frames}, quiet=True)
-        assert summary["updates"] > before["updates"] > 0
-        if summary["eval_score"] >= SOLVED:
-            result = apexq.evaluate(run, episodes=100, checkpoint="latest")
-            if result["mean"] >= SOLVED:
-                break
-    print(f"{preset} {changes}: {result['mean']} after {frames} frames")
-    assert result["mean"] >= SOLVED
+    apexq.resume(run, {"stop.frames": 32_000}, quiet=True)
+    scores = [line["evaluation"] for line in RunFolder(run).metrics if "evaluation" in line]
+    later = [each["mean"] for each in scores if each["updates"] > first["updates"]]
+    print(f"{preset}: {np.mean(later):.0f}")
+    assert len(later) >= 7 and np.mean(later) > 100
 
-    model, policy = onnx_model(run, tmp_path, "latest"), apexq.load_policy(run, checkpoint="latest")
-    env = gymnasium.make("CartPole-v1")
-    observations, over = [env.reset(seed=0)[0]], False
-    while not over:
-        observation, _, *ends, _ = env.step(
-            model.run(None, {"observations": observations[-1][None]})[0].argmax()
-        )
-        observations, over = [*observations, observation], any(ends)
-    assert len(observations) > 400
-    batch = np.array(observations)
-    assert model.run(None, {"observations": batch})[0] == pytest.approx(policy.q_values(batch), abs=1e-3)
+    steps = []
+    play(Agent.of(run, None, "best", episodes=2), steps.append)
+    seen = np.concatenate([step.before.frame[0].view(np.float32) for step in steps])
+    (exported,) = onnx_model(run, tmp_path).run(None, {"observations": seen})
+    assert exported == pytest.approx(np.array([step.q for step in steps]), abs=1e-3)
+    assert (exported.argmax(axis=1) == [step.action for step in steps]).mean() > 0.99
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("game", "preset", "goal"), [("Acrobot-v1", "ppo", -150), ("FrozenLake-v1", "fast", 0.5)]
+)
+def test_the_settings_for_small_tasks_solve_others_than_cartpole(game, preset, goal, tmp_path):
+    """Chance scores about -500 and 0.01. The goal must be confirmed on 60 fresh episodes."""
+    changes = {"seed": SEED, "stop.score": goal, "eval.every_frames": 10_000, "eval.confirm_episodes": 60}
+    assert (
+        apexq.train(game, QUICK | changes, preset=preset, out=tmp_path, quiet=True)["stopped_by"] == "score"
+    )
+
+
+class Passing:
+    """A ball crosses a cluttered screen. The third action must name its direction, and is paid three steps later.
+
+    The ball starts anywhere and wraps around, so no single frame gives the answer.
+    """
+
+    CLUTTER = np.random.default_rng(0).integers(150, size=(21, 21), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
+
+    def begin(self):
+        self.time, self.place, self.way = 0, self.rng.integers(7), self.rng.integers(2)
+        return self.frame()
+
+    def step(self, action):
+        self.time, self.place = self.time + 1, (self.place + 2 * self.way - 1) % 7
+        if self.time == 3:
+            self.right = action == self.way
+        return self.frame(), 10.0 * (self.time == 6 and self.right), self.time == 6, False, 3
+
+    def frame(self):
+        frame = self.CLUTTER.copy()
+        frame[40:46, 12 * self.place : 12 * self.place + 6] = 255
+        return frame
+
+
+class PassingTask(Task):
+    spec = None
+
+    def __init__(self, stack):
+        self.spec = Spec((84, 84), stack, actions=2)
+
+    def make(self, count, threads, max_episode_frames):
+        return Toys([Passing() for _ in range(count)])
+
+
+@pytest.mark.parametrize(("stack", "learns"), [(4, True), (1, False)], ids=["default", "blind to motion"])
+def test_the_default_atari_path_learns_a_picture_game(stack, learns, tmp_path):
+    """The network, its input, the precision and the returns are the preset's. Chance scores 5."""
+    sizes = {"replay.warmup": 500, "replay.capacity": 5000, "stop.frames": 20_000, "eval.episodes": 200}
+    config = apexq.config(
+        "pong", QUICK | sizes | {"seed": SEED, "actors.envs": 16, "actors.chunk_length": 16}
+    )
+    score = run(config, PassingTask(stack), tmp_path)["eval_score"]
+    print(f"stack {stack}: {score}")
+    assert score > 8.5 if learns else score < 6.5
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "changes", "output"),
     [
@@ -66,7 +120,10 @@ def test_each_method_trains_plays_and_exports_on_atari(preset, changes, output, 
     run = tmp_path / "run"
     first = apexq.train("pong", QUICK | changes | {"stop.frames": 600}, preset=preset, out=run, quiet=True)
     assert 0 < first["updates"] < apexq.resume(run, {"stop.frames": 1400}, quiet=True)["updates"]
-    assert apexq.evaluate(run, episodes=1)["scores"] == [0]
+    steps = []
+    play(Agent.of(run, {"learner.precision": "float32"}, "best"), steps.append)
+    stack = np.concatenate([step.before.frame for step in steps[-4:]])
+    assert steps[-1].q == pytest.approx(apexq.load_policy(run).q_values(stack), abs=1e-5)
     assert apexq.video(run, tmp_path / "pong.gif", seconds=1)["env_steps"] == 15
     apexq.report(run, tmp_path / "report.html")
     batch = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)

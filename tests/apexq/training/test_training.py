@@ -10,7 +10,7 @@ import apexq
 from apexq.runtime.serial import SerialSystem
 from apexq.storage.run_folder import RunFolder
 from tests.support.roles import same
-from tests.support.runs import CORRIDOR, q_error, run
+from tests.support.runs import CORRIDOR, q_error, run, train
 from tests.support.toys import TINY, CorridorTask, ScriptedTask, tiny
 
 PLAIN = {"learner.double": False, "network.dueling": False, "replay.prioritized": False}
@@ -28,7 +28,8 @@ def test_the_system_learns_the_exact_q_table(switches, learns, tmp_path):
 
 @pytest.mark.parametrize("actors", [1, 4, 16])
 @pytest.mark.parametrize(
-    ("warmup", "batch_size", "chunk_length", "ratio"), [(1, 64, 1, 16), (256, 256, 256, 4), (100, 3, 7, 0.3)]
+    ("warmup", "batch_size", "chunk_length", "ratio"),
+    [(1, 64, 1, 16), pytest.param(256, 256, 256, 4, marks=pytest.mark.slow), (100, 3, 7, 0.3)],
 )
 def test_awkward_sizes_progress_and_hold_the_ratio(actors, warmup, batch_size, chunk_length, ratio):
     changes = {"actors.count": actors, "actors.chunk_length": chunk_length, "learner.batch_size": batch_size}
@@ -76,10 +77,14 @@ def test_training_does_not_wait_for_an_endless_evaluation():
 
 
 def test_a_diverging_run_fails_with_the_cause_and_saves_no_bad_weights(tmp_path):
+    good = train("CartPole-v1", tmp_path)
     with pytest.raises(apexq.RunError, match="not finite"):
-        run(tiny({"learner.lr": 1e30, "checkpoint.every_seconds": 1e-6}), CorridorTask(), tmp_path)
+        apexq.resume(
+            tmp_path, {"learner.lr": 1e30, "checkpoint.every_seconds": 1e-6, "stop.frames": 9000}, quiet=True
+        )
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "failed"
-    for path in (tmp_path / "checkpoints").glob("*.safetensors"):
+    assert RunFolder(tmp_path).checkpoints.latest().totals.updates >= good["updates"] > 0
+    for path in RunFolder(tmp_path).checkpoints.files():
         assert all(np.isfinite(array).all() for array in load_file(path).values())
 
 
