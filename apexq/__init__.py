@@ -1,5 +1,7 @@
 """Ape-X for Atari on Ray."""
 
+import sys
+
 from apexq.api import (
     config,
     evaluate,
@@ -14,6 +16,9 @@ from apexq.api import (
     video,
 )
 from apexq_core.errors import InputError, RunError
+
+if sys.platform == "win32":
+    raise SystemExit("apexq: native Windows is not supported; use WSL, which `wsl --install` sets up")
 
 __all__ = [
     "InputError",

@@ -218,8 +218,6 @@ def _overrides(words: Sequence[str]) -> dict[str, Any]:
 
 
 def main() -> None:
-    if sys.platform == "win32":
-        _fail("native Windows is not supported; use WSL, which `wsl --install` sets up", 2)
     sys.stderr = Outlet(sys.stderr)  # click writes there after a Ctrl-C
     try:
         cli(prog_name="apexq", standalone_mode=False)

@@ -4,13 +4,15 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
 import click
 
 from apexq.settings.machine import this_machine
-from benchmarks import ablations, emulator, gpu_check, peers, reliability, runs
+from apexq.settings.values import from_arguments
+from benchmarks import ablations, emulator, gpu_check, peers, reliability, runs, yardstick
 from benchmarks.results import Results, alone
 
 NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
@@ -111,6 +113,39 @@ def learning(results: Results, preset: str, game: str, frames: int, words: Seque
     results.add(
         "learning", preset=preset, game=game, words=words, **played, training=runs.training_curve(run)
     )
+
+
+@cli.command("yardstick")
+@click.option("--agent", help="The name to record it under. Without one, only the table is printed.")
+@click.option("--preset", default="fast", show_default=True)
+@click.option("--game", "games", multiple=True, default=yardstick.GAMES)
+@click.option("--seed", "seeds", type=int, multiple=True, default=(0,), show_default=True)
+@click.option("--frames", default=4_000_000, show_default=True)
+@click.option("--every", default=1_000_000, show_default=True, help="Frames between evaluations.")
+@click.option("--table", type=Path, default=yardstick.DATA / "yardstick.csv", show_default=True)
+@_words
+@click.pass_obj
+def measure_strength(
+    results: Results,
+    agent: str | None,
+    preset: str,
+    games: Sequence[str],
+    seeds: Sequence[int],
+    frames: int,
+    every: int,
+    table: Path,
+    words: Sequence[str],
+) -> None:
+    """Human-normalised scores on Atari-10, on one core. Run it again to go on; it skips what TABLE has."""
+    changes = from_arguments(words) | {"stop.frames": frames, "eval.every_frames": every}
+    for seed, game in product(seeds, games if agent else ()):
+        done = {(row["agent"], row["game"], int(row["seed"]), row["frames"]) for row in yardstick.read(table)}
+        if (agent, game, seed, frames) not in done:
+            run = results.out / "yardstick" / f"{agent},{game},seed={seed}"
+            rows = yardstick.measure(run, game, preset, changes | {"seed": seed})
+            yardstick.record(table, [{"agent": agent} | row for row in rows])
+            results.add("yardstick", agent=agent, **rows[-1])
+    click.echo(yardstick.table(yardstick.read(table)))
 
 
 @cli.command("ablations")

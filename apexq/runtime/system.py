@@ -1,6 +1,5 @@
 """What the driver needs from the roles, whether they run on Ray or in its own process."""
 
-import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self
@@ -8,10 +7,6 @@ from typing import NamedTuple, Protocol, Self
 from apexq.storage.records import Totals
 from apexq_core.messages import ActorStats, Cut, EvaluatorStats, LearnerStats, Page, ReplayStats, Weights
 
-# Those by which people, terminals and schedulers ask a job to end.
-STOP_SIGNALS = [
-    each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "HUP", "USR1", "USR2", "XCPU")
-]
 _REPLAY_TOTALS = ("inserted", "past_warmup", "dropped_priorities", "evicted_early", "stale")
 
 

@@ -63,10 +63,8 @@ def validate(settings: Settings) -> Config:
         return Config.model_validate(_nested(settings))
     except ValidationError as error:
         problem = error.errors()[0]
-        key = max(
-            (key for key in settings if f"{'.'.join(map(str, problem['loc']))}.".startswith(f"{key}.")),
-            key=len,
-        )
+        place = ".".join(map(str, problem["loc"])) + "."
+        key = next(key for key in settings if place.startswith(f"{key}.") or key.startswith(place))
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         value = "" if key == "redis_url" else f"={reprlib.repr(settings[key])}"
         raise InputError(f"{key}{value}: {reason}") from None

@@ -1,18 +1,13 @@
 """One writer for each folder. The lock also tells where its folder is now, and reserves room on the disk."""
 
+import fcntl
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from apexq_core.errors import InputError
-
-if sys.platform == "win32":
-    raise InputError("native Windows is not supported; use WSL, which `wsl --install` sets up")
-
-import fcntl
 
 NAME = ".lock"
 RESERVE_BYTES = 2**17  # held while a run is live, so that it can record a full disk

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Self
 
 from apexq.console import reader_gone
-from apexq.runtime.system import STOP_SIGNALS
+from apexq.runtime.signals import STOP_SIGNALS, handle
 
 ECHO_SECONDS = 1  # `timeout` and `make` pass on a signal that the whole process group has had already
 _INSISTENT = (signal.SIGINT, signal.SIGTERM)
@@ -45,7 +45,7 @@ class Interrupts:
     def install(self) -> None:
         """Call again after `ray.init`, which puts in its own handler."""
         for number in self._before:
-            signal.signal(number, self._handle)
+            handle(number, self._handle)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         now = time.monotonic()

@@ -22,7 +22,10 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor, noise: Tensor | None = None, weights: Sequence[Tensor] = ()) -> Tensor:
         """Without `noise` the mean weights act. `weights` stand in for the parameters."""
-        weight, bias, *sigmas = weights or tuple(self.parameters())
+        weight, bias, *sigmas = (
+            weights or self._parameters.values()
+        )  # `parameters` would take longer than a small pass
+        assert weight is not None
         y = F.linear(x, weight, bias)
         if noise is None:
             return y

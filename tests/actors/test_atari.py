@@ -106,5 +106,6 @@ def test_a_policy_that_never_serves_is_cut_off_at_the_frame_cap():
     assert [evaluator.step() for _ in range(500)] == [None] * 499 + [[0, 0]]
 
 
+@pytest.mark.slow
 def test_replay_takes_under_500_bytes_a_transition():
     assert np.mean([bytes_per_transition(game, env_steps=1500, games=2) for game in TEN_GAMES]) < 500

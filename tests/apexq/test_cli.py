@@ -25,6 +25,7 @@ def is_loopback(address):
 
 
 @pytest.mark.parametrize("launch", ["command", "python"])
+@pytest.mark.slow
 def test_a_local_run_stays_on_this_machine_and_ctrl_c_saves_and_leaves_nothing(launch, tmp_path):
     """Also from a folder with a learner.py, and from a program that imported Ray first."""
     (tmp_path / "learner.py").write_text("raise SystemExit('the wrong learner')")
@@ -89,6 +90,7 @@ def test_train_then_eval(tmp_path):
     assert result["protocol"]["sticky_actions"] == 0.25
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_table_and_sigterm_saves(tmp_path):
     ours, theirs = pty.openpty()
     words = ["train", "pong", "--out", "[bold]run", "runtime=serial", *SMALL]
@@ -147,6 +149,7 @@ def test_a_program_that_uses_its_own_learner_module_is_told_so(tmp_path):
     assert "learner.py hides apexq's package 'learner'" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
@@ -168,6 +171,6 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 
 def test_native_windows_is_sent_to_wsl():
-    program = "import sys, apexq.cli; sys.platform = 'win32'; apexq.cli.main()"
+    program = "import sys, tempfile; sys.platform = 'win32'; import apexq.__main__"
     done = subprocess.run([sys.executable, "-c", program, "train", "pong"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "use WSL" in done.stderr
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "use WSL" in done.stderr

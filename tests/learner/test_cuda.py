@@ -26,7 +26,7 @@ from learner.q_learning.learner import QLearner
 from tests.support.roles import random_weights, recorded_replies, rollouts, transitions
 from tests.support.toys import ALL_SWITCHES, ScriptedTask, on_policy, tiny
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 REAL = torch.cuda.is_available()  # the stand-in gets a narrow network: a CPU may have to emulate bfloat16
 NATURE = {

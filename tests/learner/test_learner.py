@@ -21,7 +21,7 @@ def untiled(inputs):
     return torch.nn.functional.pixel_shuffle(inputs.cpu().contiguous(), 4).to(torch.uint8).numpy()
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])])
 @pytest.mark.parametrize("decode", ["arrival", "sampling"])
 def test_sampled_stacks_are_those_that_actors_saw_across_wraps_and_restarts(decode, device):
     changes = {

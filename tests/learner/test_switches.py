@@ -211,6 +211,7 @@ def test_the_learning_rate_falls_with_the_frames():
         assert rate == pytest.approx(max(0, 1e-3 * (1 - inserted / 200)), abs=3e-5)
 
 
+@pytest.mark.slow
 def test_all_switches_together_learn_the_exact_q_table(tmp_path):
     changes = {"network.support": [-1, 1], "network.channels": [4, 4, 4], "stop.frames": 24_000}
     config = tiny(CORRIDOR | ALL_SWITCHES | changes)
@@ -262,6 +263,7 @@ def overestimate(double, seed):
     return np.mean(values) - Casino.VALUE
 
 
+@pytest.mark.slow
 def test_plain_q_learning_overestimates_noisy_rewards_and_double_less():
     plain, double = ([overestimate(double, seed) for seed in range(4)] for double in (False, True))
     print(f"overestimates: plain {np.round(plain, 2)}, double {np.round(double, 2)}")

@@ -17,7 +17,7 @@ from ray.exceptions import RayError, RayTaskError
 from apexq.environments.role_imports import claim_role_packages
 from apexq.environments.user_code import Shipment
 from apexq.runtime.on_ray.server_hosts import Status
-from apexq.runtime.on_ray.signals import pass_on_signals
+from apexq.runtime.signals import pass_on_signals
 from apexq.runtime.system import Played
 from apexq.runtime.weights import NOTHING, Publisher, WeightsSource, held_after, publish_seconds
 from apexq.settings.machine import keep_freed_memory

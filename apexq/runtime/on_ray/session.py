@@ -17,7 +17,7 @@ import psutil
 from apexq.console import say
 from apexq.environments.role_imports import HOME as PACKAGES
 from apexq.runtime.on_ray import reaper
-from apexq.runtime.on_ray.signals import deaf_children
+from apexq.runtime.signals import deaf_children
 from apexq.settings.machine import Machine, share
 from apexq_core.config import Config
 from apexq_core.errors import InputError

@@ -188,6 +188,7 @@ def make(): return Fragile(gymnasium.make("CartPole-v1"))
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_a_failure_skips_what_finished_and_resumes_the_rest(tmp_path):
     (tmp_path / "fragile.py").write_text(FRAGILE)
     words = ["sweep", "fragile:make", "CartPole-v1", "--out", "s", "runtime=serial", "log_seconds=0.1"]
@@ -213,6 +214,7 @@ def test_a_sweep_outlives_a_failure_skips_what_finished_and_resumes_the_rest(tmp
     assert "fragile:make" in (tmp_path / "s/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as proxy:  # would get any request for the outside
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"

@@ -175,6 +175,7 @@ def test_the_watchdog_knows_who_waits_for_whom(ratio, inserting, training, behin
             assert cause is None
 
 
+@pytest.mark.slow
 def test_a_serial_run_that_hangs_says_where_and_exits(tmp_path):
     program = (
         "import pathlib, sys, time; from tests.support.runs import run\n"
@@ -195,6 +196,7 @@ def test_frames_that_compress_badly_are_evicted_early_with_one_notice(tmp_path, 
     assert capsys.readouterr().err.count("replay.max_bytes=200_000") == 1
 
 
+@pytest.mark.slow
 def test_a_driver_killed_in_mid_save_leaves_no_process_and_its_resume_survives_sigterm_to_all(tmp_path):
     path = tmp_path / "run"
     folder = RunFolder(path)
@@ -230,6 +232,7 @@ def test_a_driver_killed_in_mid_save_leaves_no_process_and_its_resume_survives_s
     assert [line["frames"] for line in metrics(path)] == sorted(line["frames"] for line in metrics(path))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_last_checkpoint_stays_whole(tmp_path):
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     (tmp_path / "disk").mkdir()

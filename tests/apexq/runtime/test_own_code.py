@@ -36,6 +36,7 @@ def train(*words, cwd, **variables):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_locks_children_late_imports_accents_and_a_long_tmpdir_train_and_leave_nothing(tmp_path):
     (tmp_path / "mine.py").write_text(MODULE)
     (tmp_path / "beside.py").touch()
@@ -69,7 +70,7 @@ def test_the_limit_for_a_hang_follows_the_slowest_call(monkeypatch):
 def test_a_node_without_the_working_folder_gets_its_modules(tmp_path, monkeypatch):
     (folder := tmp_path / "work/lab/tasks").mkdir(parents=True)
     (folder / "__init__.py").write_text("from .inner import Made")
-    (folder / "inner.py").write_text(MODULE + "class Made(Simulator): pass")
+    (folder / "inner.py").write_text(MODULE + "from tests.support.envs import Sign\nclass Made(Sign): pass")
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setattr(sys, "path", list(sys.path))
     shipment = Shipment.of(make_task(Config(env={"id": "lab.tasks:Made"})))
@@ -79,3 +80,15 @@ def test_a_node_without_the_working_folder_gets_its_modules(tmp_path, monkeypatc
         [sys.executable, "-c", program], input=pickle.dumps(shipment), cwd=tmp_path, capture_output=True
     )
     assert done.stdout == b"<Made instance>\n"
+
+
+def test_what_an_environment_forks_in_the_drivers_process_can_be_ended(tmp_path):
+    words = [
+        "runtime=serial",
+        "stop.frames=200",
+        "actors.envs=2",
+        "eval.episodes=1",
+        "recovery.stall_seconds=20",
+    ]
+    train("tests.support.envs:Simulator", "--out", "run", *words, cwd=tmp_path)
+    assert RunFolder(tmp_path / "run").summary()["updates"]

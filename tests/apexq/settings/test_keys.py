@@ -53,7 +53,7 @@ OTHER = {
     "actors.envs": 4,
     "actors.exploration": "anneal",
     "actors.epsilon": 0.2,
-    "actors.ladder_exponent": 90,
+    "actors.ladder_exponent": 0,
     "actors.epsilon_final": 0.9,
     "actors.anneal_env_steps": 5,
     "actors.chunk_length": 2,

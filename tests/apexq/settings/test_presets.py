@@ -55,7 +55,7 @@ def test_the_settings_for_small_tasks_solve_others_than_cartpole(game, preset, g
 
 
 class Passing:
-    """A ball crosses a cluttered screen. The third action must name its direction, and is paid three steps later.
+    """A ball crosses a cluttered screen. The third action must name its way, and is paid three steps later.
 
     The ball starts anywhere and wraps around, so no single frame gives the answer.
     """

@@ -1,0 +1,29 @@
+"""The yardstick's arithmetic, and that it goes on where it stopped."""
+
+import pytest
+
+from benchmarks import yardstick
+from benchmarks.__main__ import cli
+
+
+def test_the_table_has_the_published_iqms_and_only_the_games_that_all_have_played():
+    ours = [
+        {"agent": "ours", "game": game, "frames": 4_000_000, "score": 0, "cpu_seconds": 9}
+        for game in yardstick.GAMES
+    ]
+    table = yardstick.table(ours)
+    assert "| DreamerV3 | 0.54 |" in table and "| Dopamine IQN | 0.24 |" in table and "in 9 CPU s" in table
+    human = {"agent": "human", "game": "qbert", "frames": 4_000_000, "score": 13455}
+    table = yardstick.table([*ours, human])
+    assert "IQM on 1 of the 10 games" in table and "| human | 1.00 |" in table
+
+
+@pytest.mark.slow
+def test_a_longer_budget_goes_on_from_the_shorter(tmp_path):
+    table, words = tmp_path / "table.csv", ["replay.warmup=100", "actors.envs=2", "eval.max_episode_frames=8"]
+    for frames in ("2000", "2000", "3000"):
+        options = ["--agent", "a", "--game", "qbert", "--frames", frames, "--every", "1000", "--table", table]
+        cli(["--out", tmp_path, "yardstick", *options, *words], standalone_mode=False)
+    rows = yardstick.read(table)
+    assert [(row["frames"], row["episodes"]) for row in rows] == [(1000, "20"), (2000, "20"), (3000, "20")]
+    assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
