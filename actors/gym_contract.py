@@ -16,6 +16,7 @@ from apexq_core.errors import BrokenContract, InputError
 from apexq_core.task import Observation, Spec
 
 MAX_ACTIONS = 2**16  # a chunk stores an action in two bytes
+_PLAIN = (int, float, np.bool_, np.integer, np.floating)
 MAX_CLASSES = 100_000  # each is an input of the network
 
 
@@ -60,7 +61,7 @@ def unpacked(result: Any, call: str, names: Sequence[str]) -> Any:
 def number(value: Any, name: str) -> float:
     """A reward or a flag, which may come as an array of one."""
     try:
-        plain = float(value if isinstance(value, int | float) else np.asarray(value).item())
+        plain = float(value if isinstance(value, _PLAIN) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise BrokenContract(f"{reprlib.repr(value)} as {name}, not one number") from None
     if not abs(plain) < 1e30:
@@ -76,9 +77,9 @@ def copied(observation: Any, seen: Observation) -> np.ndarray:
         values = np.array(None)
     if values.dtype.kind not in "biuf":
         raise BrokenContract(f"{reprlib.repr(observation)} as an observation, not numbers")
-    if values.shape != seen.shape and values.squeeze().shape != tuple(
-        side for side in seen.shape if side > 1
-    ):
+    if values.shape == seen.shape:
+        return values
+    if values.squeeze().shape != tuple(side for side in seen.shape if side > 1):
         raise BrokenContract(f"an observation of shape {values.shape}, where its space says {seen.shape}")
     return values.reshape(seen.shape)
 

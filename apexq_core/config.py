@@ -42,6 +42,7 @@ def _is(switch: str, value: str) -> When:
 
 FIXED, REFILL = Resume.FIXED, Resume.REFILL
 ATARI = When("env.id", lambda name: not OWN_ENVIRONMENT.search(name))
+NOT_ATARI = When("env.id", lambda name: not ATARI.holds(name))
 Q_LEARNING = When("algorithm", lambda name: not METHODS[name].on_policy)
 ON_POLICY = When("algorithm", lambda name: METHODS[name].on_policy)
 ON_RAY, PRIORITIZED = _is("runtime", "ray"), When("replay.prioritized")
@@ -109,7 +110,7 @@ class NetworkConfig(Section):
         "While all rewards are under 0.01, learn values in units of the largest",
         *SCALAR,
         When("learner.objective", not_),
-        When("env.id", OWN_ENVIRONMENT.search),
+        NOT_ATARI,
     )
     input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", ATARI, BUILT_IN, neutral=1)
     still_scale: Fraction = key(

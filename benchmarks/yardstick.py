@@ -1,4 +1,4 @@
-"""A preset's strength: the Atari-10 games (Aitchison et al., 2023) with sticky actions. Never tune on them."""
+"""A preset's strength: Atari-10 (Aitchison et al., 2023) with sticky actions. Never tune on those games."""
 
 import csv
 import time
@@ -128,6 +128,7 @@ def table(ours: Sequence[Row]) -> str:
 def _cell(rows: Sequence[Row], games: int) -> str:
     if len({row["game"] for row in rows}) < games:
         return ""
-    iqm = interquartile_mean(np.array([human_normalized(row["game"], float(row["score"])) for row in rows]))
+    scores = np.array([human_normalized(row["game"], float(row["score"])) for row in rows])
+    iqm = interquartile_mean(scores.repeat(4))  # so that exactly a quarter goes at each end, of ten too
     seconds = [float(row["cpu_seconds"]) for row in rows if "cpu_seconds" in row]
     return f"{iqm:.2f}" + (f" in {np.mean(seconds):,.0f} CPU s" if seconds else "")

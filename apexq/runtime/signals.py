@@ -32,7 +32,7 @@ def deaf_children() -> Iterator[None]:
 
 
 def pass_on_signals() -> None:
-    """In such a process, swap the block for a handler that does nothing, which its children do not inherit."""
+    """In such a process, swap the block for a handler that does nothing, which no child inherits."""
     for number in signal.pthread_sigmask(signal.SIG_BLOCK, []) & set(STOP_SIGNALS):
         handle(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
