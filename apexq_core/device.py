@@ -14,7 +14,8 @@ def compute_dtype(device: str, precision: Precision) -> torch.dtype:
     if device == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+        allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can lower it
+        native = allowed and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native and precision == "mixed" else torch.float32
 
 

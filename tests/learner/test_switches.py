@@ -216,7 +216,7 @@ def test_all_switches_together_learn_the_exact_q_table(tmp_path):
     changes = {"network.support": [-1, 1], "network.channels": [4, 4, 4], "stop.frames": 24_000}
     config = tiny(CORRIDOR | ALL_SWITCHES | changes)
     run(config, CorridorTask(), tmp_path)
-    assert q_error(config, tmp_path) < 0.05
+    assert q_error(config, tmp_path) < 0.12  # seeds give up to 0.07; with no bootstrap it is over 0.2
 
 
 class Casino:

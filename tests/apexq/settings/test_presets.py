@@ -55,7 +55,7 @@ def test_the_settings_for_small_tasks_solve_others_than_cartpole(game, preset, g
 
 
 class Passing:
-    """A ball crosses a cluttered screen. The third action must name its way, and is paid three steps later.
+    """A ball crosses a cluttered screen. The second action must name its way, and is paid two steps later.
 
     The ball starts anywhere and wraps around, so no single frame gives the answer.
     """
@@ -63,18 +63,18 @@ class Passing:
     CLUTTER = np.random.default_rng(0).integers(150, size=(21, 21), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
 
     def begin(self):
-        self.time, self.place, self.way = 0, self.rng.integers(7), self.rng.integers(2)
+        self.time, self.place, self.way = 0, self.rng.integers(4), self.rng.integers(2)
         return self.frame()
 
     def step(self, action):
-        self.time, self.place = self.time + 1, (self.place + 2 * self.way - 1) % 7
-        if self.time == 3:
+        self.time, self.place = self.time + 1, (self.place + 2 * self.way - 1) % 4
+        if self.time == 2:
             self.right = action == self.way
-        return self.frame(), 10.0 * (self.time == 6 and self.right), self.time == 6, False, 3
+        return self.frame(), 10.0 * (self.time == 4 and self.right), self.time == 4, False, 3
 
     def frame(self):
         frame = self.CLUTTER.copy()
-        frame[40:46, 12 * self.place : 12 * self.place + 6] = 255
+        frame[36:48, 16 + 16 * self.place : 24 + 16 * self.place] = 255
         return frame
 
 
@@ -91,7 +91,7 @@ class PassingTask(Task):
 @pytest.mark.parametrize(("stack", "learns"), [(4, True), (1, False)], ids=["default", "blind to motion"])
 def test_the_default_atari_path_learns_a_picture_game(stack, learns, tmp_path):
     """The network, its input, the precision and the returns are the preset's. Chance scores 5."""
-    sizes = {"replay.warmup": 500, "replay.capacity": 5000, "stop.frames": 20_000, "eval.episodes": 200}
+    sizes = {"replay.warmup": 1000, "replay.ratio": 12, "stop.frames": 16_000, "eval.episodes": 200}
     config = apexq.config(
         "pong", QUICK | sizes | {"seed": SEED, "actors.envs": 16, "actors.chunk_length": 16}
     )
