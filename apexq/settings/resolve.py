@@ -90,7 +90,7 @@ def refuse_idle(layers: Sequence[Settings], config: Config) -> None:
             switch = idle_because(key, config)
             # A later layer wins, so its switch overrides the keys of earlier ones that it makes idle.
             harmless = switch != "algorithm" and (
-                value == declared(key).neutral
+                value in (declared(key).neutral, "auto")
                 or any(switch in later for later in layers[place + 1 :] if switch != "env.id")
                 or (isinstance(layer, FileLayer) and _is_untouched(key, value))
             )

@@ -100,7 +100,8 @@ def resumed_settings(
 def needs_setting_aside(changed: Iterable[str], resolved: Resolved) -> bool:
     """Whether a change could cost the run anything: a longer budget or another logger cannot."""
     return any(
-        key not in resolved.auto and (key.startswith("checkpoint.") or not declared(key).incidental)
+        not (key in PORTABLE and key in resolved.auto)
+        and (key.startswith("checkpoint.") or not declared(key).incidental)
         for key in changed
     )
 

@@ -172,9 +172,8 @@ class ActorHost(_Host):
 
     def _play(self) -> None:
         actor = self._actor
-        in_flight = (
-            0 if self._job.config.method.on_policy else INSERTS_IN_FLIGHT
-        )  # the answer is leave to play on
+        # On policy, the answer to an insert is leave to play on.
+        in_flight = 0 if self._job.config.method.on_policy else INSERTS_IN_FLIGHT
         sent = deque([self._link_thread.submit(self._send, None)])
         while not self._closed:
             while sent and (sent[0].done() or len(sent) > in_flight or actor.version is None):
