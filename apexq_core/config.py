@@ -104,7 +104,11 @@ class NetworkConfig(Section):
         True, "The policy and the value share all but the last layer", _is("algorithm", "ppo")
     )
     layer_norm: bool = key(False, "Normalise the hidden layer")
-    centre_input: bool = key(False, "Centre and scale the input by the warm-up's", neutral=False)
+    centre_input: bool | Literal["unusual"] = key(
+        False,
+        "Centre and scale the input by the warm-up's; unusual spares a vector's features of about size 1",
+        neutral=False,
+    )
     small_rewards: bool = key(
         False,
         "While all rewards are under 0.01, learn values in units of the largest",

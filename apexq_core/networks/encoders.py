@@ -14,6 +14,7 @@ from apexq_core.task import Spec
 
 ROUNDING = 1e-6  # of its mean: a feature that varies less in the warm-up is taken to be constant
 SMALL_SPREAD, SMALL_LIMIT = 1e-3, 100  # one that varies this little may grow later, so its input is limited
+USUAL_SPREAD = 0.01
 USUAL_PEAKS = (0.1, 10)  # an image whose largest value lies outside these is scaled
 FINE_SIDE = 12  # convolutions halve an image until it is about this small
 
@@ -64,6 +65,9 @@ class EncoderNetwork(HeadedNetwork):
         """Features come in any units, so each of a vector's is also scaled to a spread of 1."""
         if self._seen.kind == "vector":
             spread, mean = torch.std_mean(self._values(frames).reshape(len(frames), -1), dim=0, correction=0)
+            if self.config.centre_input == "unusual":
+                usual = (spread > USUAL_SPREAD) & (mean.abs() + spread < USUAL_PEAKS[1])
+                spread, mean = spread.masked_fill(usual, 1), mean.masked_fill(usual, 0)
             self.centre.copy_(mean)
             self.spread.copy_(spread.where(spread > (ROUNDING * mean.abs()).clamp(1e-30, SMALL_SPREAD), 1))
         elif self._seen.kind == "image" and self.config.encoder is None:

@@ -61,6 +61,7 @@ def test_a_rare_nan_is_laid_to_the_environment_and_the_run_is_saved(tmp_path):
     ("game", "preset", "score"),
     [
         ("TinyFeatures", "fast", 10),
+        ("TinyFeatures", "ppo", 10),
         ("array_reward", "fast", 10),
         ("Faint", "fast", 10),
         ("small_rewards", "fast", 2**-14),
@@ -70,7 +71,13 @@ def test_a_rare_nan_is_laid_to_the_environment_and_the_run_is_saved(tmp_path):
 def test_units_and_wrappings_do_not_matter(game, preset, score, tmp_path):
     small = {"network.channels": [4, 4, 4]} if game == "Faint" else {}
     assert (
-        train(game, tmp_path, small | {"stop.frames": 3000, "learner.n_step": 1}, preset)["eval_score"]
+        train(
+            game,
+            tmp_path,
+            small
+            | ({"stop.frames": 6000} if preset == "ppo" else {"stop.frames": 3000, "learner.n_step": 1}),
+            preset,
+        )["eval_score"]
         == score
     )
 

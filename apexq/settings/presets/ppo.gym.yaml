@@ -1,7 +1,10 @@
 # On top of all.gym.yaml.
 network:
   shared_trunk: false # values of any size would drown the policy's gradient
-  layer_norm: true # or the critic's first errors grow with the input, and teach the policy to keep still
+  # Scaled to a first rollout, new states are far out. The critic then errs most there, and while every reward is
+  # the same penalty, that teaches the policy to keep still.
+  centre_input: unusual
+  layer_norm: true
 actors:
   chunk_length: 64
 learner:

@@ -1,4 +1,6 @@
 # On top of all.gym.yaml.
+network:
+  centre_input: unusual # as in ppo.gym.yaml
 actors:
   chunk_length: 64
 rollout:
