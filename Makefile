@@ -1,7 +1,7 @@
 ARGS ?= pong stop.score=18
 BIN := .venv/bin
 # Two at a time, file by file. Each worker is a process with torch, and some start a Ray.
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: train test test-all test-cluster lint bench gpu-check
 

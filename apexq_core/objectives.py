@@ -83,7 +83,8 @@ def make_objective(config: Config, spec: Spec) -> Objective:
 
 def takes_batches(factory: Callable[..., Any]) -> bool:
     """Whether it is the objective itself, and not what makes one."""
-    return "batch" in inspect.signature(factory).parameters
+    parameters = inspect.signature(factory).parameters.values()
+    return not inspect.isclass(factory) and sum(each.default is each.empty for each in parameters) >= 3
 
 
 class TemporalDifference(nn.Module):

@@ -25,7 +25,8 @@ def objective_settings(config: Config) -> dict[str, Any]:
         parameters = inspect.signature(made).parameters.values()
         named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         defaults = {each.name: each.default for each in named if each.name not in _GIVEN}
-        for key in config.objective.keys() - defaults.keys():
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        for key in () if takes_any else config.objective.keys() - defaults.keys():
             hint = did_you_mean(key, defaults) or f"; it takes {', '.join(defaults) or 'none'}"
             raise InputError(f"it has no setting objective.{key}{hint}")
     plain = {key: value for key, value in defaults.items() if isinstance(value, int | float | str | None)}

@@ -9,6 +9,7 @@ from typing import Any, Self
 from apexq.console import warn
 from apexq.environments import trust as trusted
 from apexq.environments.tasks import make_task
+from apexq.environments.user_code import blaming
 from apexq.settings import values as settings
 from apexq.settings.machine import this_machine
 from apexq.settings.resolve import refuse_idle
@@ -76,7 +77,9 @@ class Agent:
 
         from apexq_core.networks.build import make_network
 
-        if not make_network(config, task.spec).fits(weights.arrays):
+        with blaming(" or ".join(config.own_code.values()) or config.env.id):
+            network = make_network(config, task.spec)
+        if not network.fits(weights.arrays):
             raise InputError(
                 f"the checkpoint in {folder.path} does not fit the game and network of its config.yaml"
             )

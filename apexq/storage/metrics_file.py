@@ -58,17 +58,22 @@ class MetricsFile:
             yield from file
 
     def _find(self, wanted: Callable[[Line], bool], mark: bytes) -> tuple[Line | None, int]:
-        """From the end: the last such line that holds `mark`, and where the next one starts."""
+        """From the end: the last such line that holds `mark`, and where the next one starts.
+
+        Counts only rise, so after one line that is not `wanted`, no later one is.
+        """
         with suppress(FileNotFoundError), reading(self._path), self._path.open("rb") as file:
-            start, block = file.seek(0, os.SEEK_END), b""
+            start, carried = file.seek(0, os.SEEK_END), b""
             while start:
                 size = min(start, BLOCK_BYTES)
                 start = file.seek(start - size)
-                block = file.read(size) + block
-                end, first = start + len(block) + 1, block.partition(b"\n")[0] if start else None
-                for text in reversed(block.split(b"\n")[bool(start) :]) if mark in block else ():
+                block = file.read(size) + carried
+                carried, end = block.partition(b"\n")[0], start + len(block) + 1
+                texts = block.split(b"\n")[bool(start) :] if mark in block else []
+                if texts and (first := parse_object(texts[0])) and not wanted(first):
+                    continue
+                for text in reversed(texts):
                     if mark in text and (line := parse_object(text)) and wanted(line):
                         return line, end
                     end -= len(text) + 1
-                block = first or b""
         return None, 0

@@ -284,6 +284,7 @@ def test_a_run_moves_to_the_gpu_and_back(run):
     [
         (1, 9, [0.01599, -0.08306, -0.03544, -0.03235, -0.0323, 0.01356], 0),
         (2, 19, [-0.02915, -0.0932, -0.06231, -0.05532, -0.04486, -0.02357], 580),
+        (3, 19, [-0.02915, -0.0932, -0.06231, -0.05532, -0.04486, -0.02357], 580),
     ],
 )
 def test_a_run_folder_of_each_format_evaluates_and_resumes(version, updates, q, replay_size, tmp_path):
