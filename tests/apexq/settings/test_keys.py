@@ -80,7 +80,14 @@ OTHER = {
     "eval.max_episode_frames": 4,
     "eval.epsilon": 1,
 }
-SWAPS = {"adam": "rmsprop", "rmsprop": "adam", "anneal": "ladder", "clip": "kl_penalty", "kl_penalty": "clip"}
+SWAPS = {
+    "unusual": True,
+    "adam": "rmsprop",
+    "rmsprop": "adam",
+    "anneal": "ladder",
+    "clip": "kl_penalty",
+    "kl_penalty": "clip",
+}
 # These choose the game or the code, or change where and how fast the numbers come. Other tests cover each.
 ELSEWHERE = {
     "algorithm",
