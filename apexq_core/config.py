@@ -270,6 +270,7 @@ class StopConfig(Section):
 class CheckpointConfig(Section):
     every_seconds: Positive = key(60.0, "Time between checkpoints")
     keep: Count = key(3, "Checkpoints kept, beside the best policy")
+    policy_every_frames: Count | None = key(None, "Also keep the policy at each multiple of this many frames")
     replay: bool = key(True, "Save the replay and its priorities too", Q_LEARNING)
 
 
