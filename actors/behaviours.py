@@ -12,7 +12,7 @@ from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy
 from apexq_core.config import Config
 from apexq_core.maths import td
-from apexq_core.maths.returns import NStep
+from apexq_core.maths.returns import NStep, lambda_returns
 from apexq_core.networks.network import HeadedNetwork, Network
 from apexq_core.networks.noise import draw_noise
 from apexq_core.objectives import Batch
@@ -57,6 +57,7 @@ class QBehaviour(Behaviour):
     ) -> None:
         assert online.objective is not None
         self._objective, self._device, self._rng = online.objective, online.device, rng
+        self._learner = config.learner
         self._noted = ("online", "target")[: 1 + (target is not None)] if config.replay.prioritized else ()
         self.notes = np.dtype(
             [(name, np.float32, (spec.actions, *online.estimate_shape)) for name in self._noted]
@@ -106,6 +107,22 @@ class QBehaviour(Behaviour):
             chooser, priced, q = map(self._objective.value, (then.online, then.target, now.online))
             errors = td.q_target(reward, discount, chooser, priced) - td.of_action(q, action)
         return errors.cpu().numpy().reshape(steps.shape)
+
+
+class LambdaBehaviour(QBehaviour):
+    """Its first priorities are the errors of λ-returns, as the learner's later ones are."""
+
+    @torch.no_grad()
+    def priorities(self, steps: np.ndarray, next_steps: np.ndarray, returns: NStep) -> np.ndarray:
+        if not self._noted:
+            return super().priorities(steps, next_steps, returns)
+        q, priced = (
+            self._objective.value(torch.from_numpy(each.copy()).to(self._device)).cpu().numpy()
+            for each in (steps["online"], np.concatenate([steps[:1], next_steps])[self._noted[-1]])
+        )
+        td_lambda = self._learner.lambda_at(int(steps["version"].max()))
+        goal = lambda_returns(returns.reward, returns.discount, priced.max(axis=2), steps["acted"], td_lambda)
+        return goal - np.take_along_axis(q, steps["action"][..., None], axis=2)[..., 0]
 
 
 class PolicyBehaviour(Behaviour):

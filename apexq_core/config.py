@@ -4,7 +4,7 @@ The defaults are the Ape-X paper's (Horgan et al., 2018); presets hold only thei
 """
 
 import re
-from operator import not_
+from operator import attrgetter, not_
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, JsonValue
@@ -23,7 +23,8 @@ from apexq_core.keys import (
     When,
     key,
 )
-from apexq_core.methods import METHODS, Method
+from apexq_core.maths.returns import anneal
+from apexq_core.methods import METHODS, WINDOWED, Method
 
 FRAME_SKIP = 4  # emulator frames in one env step of Atari
 OWN_ENVIRONMENT = re.compile(r":|-v\d+$")  # no ROM's name looks like this
@@ -50,6 +51,9 @@ BUILT_IN = When("network.encoder", not_)
 EPSILON = (Q_LEARNING, When("network.noisy", not_))
 ANNEALED = (*EPSILON, _is("actors.exploration", "anneal"))
 SCALAR = (Q_LEARNING, When("network.atoms", not_))
+OWN_LOSS = When("learner.objective", not_)
+N_STEP = When("learner.td_lambda", lambda value: value is None)
+LAMBDA = (*SCALAR, OWN_LOSS, When("learner.td_lambda", lambda value: value is not None))
 
 
 class EnvConfig(Section):
@@ -90,7 +94,7 @@ class NetworkConfig(Section):
         None,
         "Learn a distribution over this many returns (C51); null learns the mean",
         Q_LEARNING,
-        When("learner.objective", not_),
+        OWN_LOSS,
     )
     support: Range | None = key(
         (-10.0, 10.0),
@@ -113,7 +117,8 @@ class NetworkConfig(Section):
         False,
         "While all rewards are under 0.01, learn values in units of the largest",
         *SCALAR,
-        When("learner.objective", not_),
+        OWN_LOSS,
+        N_STEP,
         NOT_ATARI,
     )
     input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", ATARI, BUILT_IN, neutral=1)
@@ -163,12 +168,25 @@ class LearnerConfig(Section):
     batch_size: Count = key(512, "Samples in one update")
     lr: Positive = key(6.25e-5, "Learning rate")
     lr_decay: bool = key(False, "The learning rate falls linearly, to 0 at stop.frames")
+    lr_settle_updates: Count | None = key(
+        None, "The rate is divided by √(1 + updates/this), which needs no budget; null holds it"
+    )
     optimizer: Literal["adam", "rmsprop"] = key("rmsprop", "RMSprop is centred, decay 0.95", resume=FIXED)
     optimizer_eps: Positive = key(1.5e-7, "Damps steps; under the root in RMSprop, outside it in Adam")
     gamma: Fraction = key(0.99, "Discount for each env step", resume=REFILL)
     n_step: Annotated[Count, Field(le=100)] = key(
-        3, "Rewards summed before bootstrapping", Q_LEARNING, resume=REFILL
+        3, "Rewards summed before bootstrapping", Q_LEARNING, N_STEP, resume=REFILL
     )
+    td_lambda: Fraction | None = key(
+        None,
+        "Train on λ-returns over windows of steps, from this λ; null takes n-step returns",
+        *SCALAR,
+        OWN_LOSS,
+        resume=REFILL,
+    )
+    td_lambda_final: Fraction = key(0.0, "Where λ ends", *LAMBDA, When("learner.td_lambda_updates"))
+    td_lambda_updates: Count | None = key(None, "Updates over which λ moves; null holds it", *LAMBDA)
+    window: Annotated[Count, Field(le=4096)] = key(16, "Steps that are drawn together", *LAMBDA)
     double: bool = key(True, "The online network picks the bootstrap action", Q_LEARNING)
     loss: Literal["huber", "squared"] = key("huber", "huber clips the error's gradient", *SCALAR)
     huber_delta: Positive = key(
@@ -186,6 +204,13 @@ class LearnerConfig(Section):
     )
     device: Device = key("cpu", "Where the learner runs")
     threads: Count = key(1, "CPU threads of the learner")
+    spare_threads: Natural = key(
+        0,
+        "Further threads that it takes while cores are idle",
+        ON_RAY,
+        _is("learner.device", "cpu"),
+        neutral=0,
+    )
     precision: Precision = key(
         "mixed", "mixed uses bfloat16 where the hardware has it", ATARI, BUILT_IN, neutral="float32"
     )
@@ -197,6 +222,11 @@ class LearnerConfig(Section):
         1024, "Samples fetched from the replay in one call", Q_LEARNING
     )
     publish_seconds: Positive = key(1.0, "Time between broadcasts of the weights", Q_LEARNING, ON_RAY)
+
+    def lambda_at(self, updates: int) -> float:
+        assert self.td_lambda is not None
+        progress = updates / self.td_lambda_updates if self.td_lambda_updates else 0.0
+        return anneal(self.td_lambda, self.td_lambda_final, progress)
 
 
 class RolloutConfig(Section):
@@ -315,7 +345,17 @@ class Config(Section):
 
     @property
     def method(self) -> Method:
-        return METHODS[self.algorithm]
+        return WINDOWED if self.windowed else METHODS[self.algorithm]
+
+    @property
+    def windowed(self) -> bool:
+        """Whether it trains on λ-returns over windows of the replay."""
+        return all(holds(attrgetter(switch)(self)) for switch, holds in LAMBDA)
+
+    @property
+    def window(self) -> int:
+        """None is longer than a chunk."""
+        return min(self.learner.window, self.actors.chunk_length)
 
     @property
     def draws_actions(self) -> bool:
@@ -342,7 +382,7 @@ class Config(Section):
     @property
     def lookahead(self) -> int:
         """Steps from a state to the one that it bootstraps from, at most."""
-        return 1 if self.method.on_policy else self.learner.n_step
+        return 1 if self.method.on_policy or self.windowed else self.learner.n_step
 
     @property
     def flush_phases(self) -> int:

@@ -59,6 +59,16 @@ class Batches:
 
 
 @dataclass(frozen=True)
+class Windows(Batches):
+    """In place of batches, W runs of L consecutive rows: [W, L], with one weight [W, 1] for each.
+
+    One that reaches the end of its chunk is filled up with rows that are no transitions.
+    """
+
+    updates: int  # to make from them
+
+
+@dataclass(frozen=True)
 class Reply:
     """Chunks `first`, `first + 1`, ... for the mirror, and batches that are valid once those are in it."""
 

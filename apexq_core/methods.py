@@ -46,3 +46,10 @@ METHODS = {
         learner="learner.policy_gradient.trpo:TRPOLearner",
     ),
 }
+# The DQN family with learner.td_lambda.
+WINDOWED = replace(
+    METHODS["dqn"],
+    behaviour="actors.behaviours:LambdaBehaviour",
+    server="replay_server.server:WindowServer",
+    learner="learner.q_learning.windows:WindowLearner",
+)

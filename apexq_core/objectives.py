@@ -74,7 +74,8 @@ class Objective(nn.Module):
 
 
 def make_objective(config: Config, spec: Spec) -> Objective:
-    factory: Any = spec.objective or (Categorical if config.network.atoms else TemporalDifference)
+    built_in = Categorical if config.network.atoms else Regression if config.windowed else TemporalDifference
+    factory: Any = spec.objective or built_in
     parameters = inspect.signature(factory).parameters
     offered = {"config": config, "actions": spec.actions}
     arguments = {name: value for name, value in offered.items() if name in parameters} | config.objective
@@ -115,6 +116,19 @@ class TemporalDifference(nn.Module):
 def _unit(peak: Tensor) -> Tensor:
     """An optimizer's steps would drown the differences between smaller values."""
     return peak.where((peak > 0) & (peak < SMALL_REWARD), 1)
+
+
+class Regression:
+    """Towards returns that are worked out already. They come as the rewards, and there is no next state."""
+
+    def __init__(self, config: Config) -> None:
+        self._delta = config.learner.huber_delta if config.learner.loss == "huber" else None
+
+    def __call__(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
+        q = td.of_action(online(batch.state), batch.action)
+        return Loss(
+            td.td_losses(batch.reward - q, self._delta), batch.reward - q, {"mean_q": q.detach().mean()}
+        )
 
 
 class Categorical(nn.Module):

@@ -1,6 +1,7 @@
 """The learner role: trains on prepared work, and owns the weights. What every method shares is here."""
 
 import copy
+import math
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
@@ -54,6 +55,8 @@ class Learner:
         self.beats = 0  # moves with every pass, also where an update takes many
         self._needs_centre = config.network.centre_input
         self._figures: Figures = {}
+        self._lr = config.learner.lr
+        self.before_update: Callable[[], None] = lambda: None
 
     def request(self) -> Any:
         """What to ask the server for next."""
@@ -67,7 +70,7 @@ class Learner:
         raise NotImplementedError
 
     def stats(self) -> LearnerStats:
-        return LearnerStats(self.updates, self._figures)
+        return LearnerStats(self.updates, self._figures | {"learning_rate": self._lr})
 
     @property
     def version(self) -> Version:
@@ -109,9 +112,12 @@ class Learner:
             newest = self._frames[index[..., -1].flatten()[:CENTRE_FRAMES]]
             for network in self._networks.values():
                 network.centre_on(newest)
+        self._lr = config.learner.lr / math.sqrt(
+            1 + self.updates / (config.learner.lr_settle_updates or math.inf)
+        )
         if config.learner.lr_decay and config.stop.frames:
-            progress = inserted * config.env.frame_skip / config.stop.frames
-            self._descent.optimizer.lr.fill_(anneal(config.learner.lr, 0, progress))
+            self._lr = anneal(self._lr, 0, inserted * config.env.frame_skip / config.stop.frames)
+        self._descent.optimizer.lr.fill_(self._lr)
 
     def _settle(self, leave: int = 0) -> None:
         """Read back the results of all but the last `leave` pieces of work."""
@@ -126,6 +132,7 @@ class Learner:
 
     def _step(self) -> None:
         """One update, on what the rule's buffers hold."""
+        self.before_update()
         self._update()
         self.updates, self.beats = self.updates + 1, self.beats + 1
         if (window := self._config.learner.average_updates) and self.updates % AVERAGE_PERIOD == 0:

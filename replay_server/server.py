@@ -6,7 +6,7 @@ from typing import Any
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.maths.returns import anneal
-from apexq_core.messages import Batches, Cut, Page, ReplayStats, Reply, Request, Version
+from apexq_core.messages import Batches, Cut, Page, ReplayStats, Reply, Request, Version, Windows
 from apexq_core.seeds import Stream, generator
 from replay_server.pacer import Pacer
 from replay_server.role import Server
@@ -84,7 +84,7 @@ class ReplayServer(Server):
         self._rng.bit_generator.state = random_state
 
     def _page(self, request: Request) -> int:
-        frames = self._config.actors.chunk_length + self._config.learner.n_step
+        frames = self._config.actors.chunk_length + self._config.lookahead
         return max(1, DECODED_PAGE_BYTES // (frames * request.frame_bytes))
 
     def _first(self, request: Request) -> int:
@@ -94,12 +94,33 @@ class ReplayServer(Server):
         replay, batch_size = self._config.replay, self._config.learner.batch_size
         # Drawing much of a small replay at once would train on stale priorities.
         most = min(self._config.prefetch_batches, max(1, self._store.size // (4 * batch_size)))
-        count = 0
-        while count < most and self.pacer.may_sample():
-            count += 1
-            self.pacer.sampled += batch_size
-        if not count:
+        if not self.pacer.may_sample():
             return None
+        count = self._batches(most)
+        self.pacer.sampled += count * batch_size
         progress = updates / replay.beta_anneal_updates if replay.beta_anneal_updates else 0.0
-        beta = anneal(replay.beta, replay.beta_final, progress)
-        return self._store.sample(count, batch_size, beta, self._rng)
+        return self._draw(count, anneal(replay.beta, replay.beta_final, progress))
+
+    def _batches(self, most: int) -> int:
+        """As many as the pacer allows one after the other."""
+        return (
+            min(most, 1 + int((self.pacer.owed + self.pacer.slack) // self._config.learner.batch_size))
+            if self.pacer.ratio
+            else most
+        )
+
+    def _draw(self, batches: int, beta: float) -> Batches:
+        return self._store.sample(batches, self._config.learner.batch_size, beta, self._rng)
+
+
+class WindowServer(ReplayServer):
+    """Draws windows of steps, for λ-returns."""
+
+    def _batches(self, most: int) -> int:
+        """Batches from only a few windows would hold nearly the same state many times."""
+        return most
+
+    def _draw(self, batches: int, beta: float) -> Windows:
+        steps = self._config.window
+        count = -(-batches * self._config.learner.batch_size // steps)
+        return Windows(**vars(self._store.sample_windows(count, steps, beta, self._rng)), updates=batches)

@@ -79,15 +79,31 @@ class Store:
         """Each batch has one sample from each of `batch_size` equal shares of the priority mass."""
         quantile = (np.arange(batch_size) + rng.random((batches, batch_size))) / batch_size
         index = self._tree.find(quantile.T.ravel()).reshape(batch_size, batches).T.copy()  # in memory order
-        first_id = self.oldest * self._length
-        ids = first_id + (index - first_id) % len(self._rows)
-        return Batches(ids, self._rows.take(index), importance_weights(self._tree.get(index), beta))
+        return Batches(
+            self._ids(index), self._rows.take(index), importance_weights(self._tree.get(index), beta)
+        )
+
+    def sample_windows(self, count: int, steps: int, beta: float, rng: np.random.Generator) -> Batches:
+        """Chunks are cut into windows of `steps` rows, and one is drawn by the sum of its rows' masses."""
+        slot, position = np.divmod(
+            self._tree.find((np.arange(count) + rng.random(count)) / count), self._length
+        )
+        positions = (position - position % steps)[:, None] + np.arange(steps)
+        index = slot[:, None] * self._length + positions.clip(max=self._length - 1)
+        rows = self._rows.take(index)
+        rows["span"] *= (inside := positions < self._length)
+        weight = importance_weights((self._tree.get(index) * inside).sum(axis=1), beta)
+        return Batches(self._ids(index), rows, weight[:, None])
 
     def reprioritize(self, ids: np.ndarray, td_error: np.ndarray) -> int:
         """Returns the number dropped because their transitions were evicted."""
         live = ids >= self.oldest * self._length
         self._tree.set(ids[live] % len(self._rows), self._mass(td_error[live]))
         return int(live.size - np.count_nonzero(live))
+
+    def _ids(self, index: np.ndarray) -> np.ndarray:
+        first_id = self.oldest * self._length
+        return first_id + (index - first_id) % len(self._rows)
 
     def _index(self, first: int, count: int) -> np.ndarray:
         """[count, length] places of the rows of that many chunks."""

@@ -24,6 +24,7 @@ GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
 MIRROR_SHARE = 0.4  # of the host's memory, at most, goes to decoded frames
 SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
+MOST_THREADS = 8  # that an update gains from
 MAX_ROLLOUT_GAMES = 64  # in one actor; past this it makes several calls for a rollout
 
 
@@ -34,8 +35,14 @@ def _is_small(config: Config) -> bool:
 
 def _learner_threads(config: Config, machine: Machine) -> int:
     return (
-        1 if config.learner.device == "cuda" or _is_small(config) else min(max(1, machine.cores * 2 // 3), 8)
+        1
+        if config.learner.device == "cuda" or _is_small(config)
+        else min(max(1, machine.cores * 2 // 3), MOST_THREADS)
     )
+
+
+def _spare_threads(config: Config, machine: Machine) -> int:
+    return 0 if _is_small(config) else max(0, min(machine.cores, MOST_THREADS) - config.learner.threads)
 
 
 def _actor_device(config: Config, machine: Machine) -> str:
@@ -101,13 +108,18 @@ def _actor_envs(config: Config, machine: Machine) -> int:
             _rollout_chunks(config), min(MAX_ROLLOUT_GAMES, _rollout_chunks(config) // actors.count)
         )
     wanted = 12 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
-    return max(1, min(wanted, int(_unsent_steps(config) / (16 + config.learner.n_step))))
+    return max(1, min(wanted, int(_unsent_steps(config) / (16 + config.lookahead))))
 
 
 def _chunk_length(config: Config, machine: Machine) -> int:
     if config.method.on_policy:  # as the rules above took it to be
         return config.actors.chunk_length
-    return max(1, min(64, int(_unsent_steps(config) / config.actors.envs) - config.learner.n_step))
+    length = max(1, min(64, int(_unsent_steps(config) / config.actors.envs) - config.lookahead))
+    return (
+        length - length % config.learner.window
+        if config.windowed and length > config.learner.window
+        else length
+    )
 
 
 def _decode(config: Config, machine: Machine) -> str:
@@ -140,6 +152,7 @@ RULES: dict[str, Callable[[Config, Machine], object]] = {
     "learner.device": lambda config, machine: "cpu" if _is_small(config) else machine.device,
     "actors.device": _actor_device,
     "learner.threads": _learner_threads,
+    "learner.spare_threads": _spare_threads,
     "actors.count": _actor_count,
     "actors.threads": _actor_threads,
     "replay.capacity": _capacity,

@@ -51,6 +51,17 @@ def advantages(
     return advantage
 
 
+def lambda_returns(
+    reward: np.ndarray,  # [T, G]
+    discount: np.ndarray,  # [T, G] gamma, or 0 after termination
+    value: np.ndarray,  # [T + 1, G] of each state, under the greedy policy
+    acted: np.ndarray,  # [T, G]
+    td_lambda: float,
+) -> np.ndarray:
+    """Peng and Williams (1996): G = r + γ((1 - λ)V' + λG'), with G' = V' where no step follows."""
+    return value[:-1] + advantages(reward, discount, value, acted, td_lambda)
+
+
 def anneal(start: float, end: float, progress: float) -> float:
     """Move linearly from `start` to `end` as `progress` goes from 0 to 1, then stay."""
     return start + (end - start) * min(progress, 1.0)

@@ -6,7 +6,7 @@ the mirror is kept here, compressed, and the buffer holds just the frames of one
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -30,12 +30,16 @@ class Work:
     index: Tensor | None = None  # [K, 2, B, stack] frames of the states, then of the next states
     columns: Tensor | None = None  # [K, 4, B] action, reward, discount, importance weight
     inserted: int = 0  # transitions, over the run
+    priorities: Priorities | None = None  # if they are known before the updates
 
 
 def buffer_frames(config: Config, spec: Spec) -> int:
     if config.learner.decode == "arrival":
         return 1 + config.chunk_slots * Layout.of(config, spec.stack).frames
-    return 1 + config.prefetch_batches * config.learner.batch_size * 2 * spec.stack
+    samples = config.prefetch_batches * config.learner.batch_size
+    if config.windowed:
+        return 1 + -(-samples // config.window) * (config.window + spec.stack)
+    return 1 + samples * 2 * spec.stack
 
 
 class Feed:
@@ -59,17 +63,23 @@ class Feed:
         writes = self._arrive(reply.first, reply.blocks.split())
         if (batches := reply.batches) is None:
             return Work(reply.epoch, writes)
-        chunk, position = np.divmod(batches.ids, self._layout.length)
-        slot, places = chunk % self._slots, self._layout.stacks(position, batches.rows)
+        return self._work(Work(reply.epoch, writes, batches, inserted=reply.inserted), batches)
+
+    def batched(self, work: Work, index: np.ndarray, *columns: np.ndarray) -> Work:
+        """With these as its `index` and `columns`."""
+        tensors = self._host(index, torch.int64), self._host(np.stack(columns, axis=1), torch.float32)
+        return replace(work, index=tensors[0], columns=tensors[1])
+
+    def _work(self, work: Work, batches: Batches) -> Work:
+        (chunk, position), rows = np.divmod(batches.ids, self._layout.length), batches.rows
+        places = self._layout.stacks(position, rows)
         if self._blocks is None:
-            index = self._layout.in_buffer(slot, places)
+            index = self._layout.in_buffer(chunk % self._slots, places)
         else:
-            writes = [(1, self._decode_stacks([self._blocks[each] for each in chunk.flat], places))]
+            work = replace(work, writes=[(0, self._decode(chunk.ravel(), places))])
             index = np.where(places < 0, 0, 1 + np.arange(places.size).reshape(places.shape))
-        rows = batches.rows
-        columns = np.stack([rows["action"], rows["reward"], rows["discount"], batches.weight], axis=1)
-        tensors = self._host(index.swapaxes(1, 2), torch.int64), self._host(columns, torch.float32)
-        return Work(reply.epoch, writes, batches, *tensors, reply.inserted)
+        columns = rows["action"], rows["reward"], rows["discount"], batches.weight
+        return self.batched(work, index.swapaxes(1, 2), *columns)
 
     def _forget(self, end: int) -> None:
         """Free the compressed chunks before `end`, so that the mirror keeps the replay's byte budget."""
@@ -86,16 +96,41 @@ class Feed:
         before_wrap, after_wrap = frames[: self._slots - slot], frames[self._slots - slot :]
         return [(1 + slot * self._layout.frames, before_wrap.flatten(0, 1)), (1, after_wrap.flatten(0, 1))]
 
-    def _decode_stacks(self, blocks: list[bytes], places: np.ndarray) -> Tensor:
-        places = places.reshape(len(blocks), -1)
-        frames = host_buffer((*places.shape, *self._spec.frame_shape), torch.uint8, self._device)
-        scratch = np.empty((self._layout.frames, *self._spec.frame_shape), np.uint8)
-        for block, wanted, out in zip(blocks, places, frames.numpy(), strict=True):
-            self._codec.decode(block, scratch[: wanted[-1] + 1])
+    def _decode(self, chunks: np.ndarray, places: np.ndarray) -> Tensor:
+        """The padding, and then those frames [chunks, ...] of each chunk. Its last is its latest."""
+        assert self._blocks is not None
+        places, shape = places.reshape(len(chunks), -1), self._spec.frame_shape
+        frames = host_buffer((1 + places.size, *shape), torch.uint8, self._device)
+        frames[0] = 0
+        scratch = np.empty((self._layout.frames, *shape), np.uint8)
+        for chunk, wanted, out in zip(
+            chunks, places, frames[1:].unflatten(0, places.shape).numpy(), strict=True
+        ):
+            self._codec.decode(self._blocks[chunk], scratch[: wanted[-1] + 1])
             scratch.take(wanted, axis=0, out=out, mode="clip")
-        return frames.flatten(0, 1)
+        return frames
 
     def _host(self, array: np.ndarray, dtype: torch.dtype) -> Tensor:
         tensor = host_buffer(array.shape, dtype, self._device)
         tensor.numpy()[...] = array
         return tensor
+
+
+class WindowFeed(Feed):
+    """Its work is not in batches yet: `index` is [W, L + 1, stack], the states of each window in order."""
+
+    def _work(self, work: Work, batches: Batches) -> Work:
+        chunk, position = np.divmod(batches.ids, self._layout.length)
+        own, following = np.moveaxis(self._layout.stacks(position, batches.rows), 2, 0)
+        # A step leads to the state of the next row, unless the window or the chunk has no such row.
+        places = np.concatenate([own[:, :1], following], axis=1)
+        places[:, 1:-1] = np.where(batches.rows["span"][:, 1:, None] > 0, own[:, 1:], following[:, :-1])
+        if self._blocks is None:
+            index = self._layout.in_buffer(chunk[:, 0] % self._slots, places)
+        else:
+            first, count = position[:, :1], position.shape[1] + self._spec.stack
+            wanted = (first + np.arange(count)).clip(max=self._layout.frames - 1)
+            work = replace(work, writes=[(0, self._decode(chunk[:, 0], wanted))])
+            starts = 1 + count * np.arange(len(first))[:, None] - first
+            index = np.where(places < 0, 0, starts[..., None] + places)
+        return replace(work, index=self._host(index, torch.int64))

@@ -23,14 +23,17 @@ from learner.q_learning.update import DQN
 class _InFlight:
     epoch: int
     batches: Batches
+    priorities: Priorities | None
     out: Tensor  # [K, B + figures] on the host, valid after `wait`
     wait: Callable[[], None]
 
 
 class QLearner(Learner):
+    feed_type = Feed
+
     def __init__(self, config: Config, spec: Spec, incarnation: int = 0) -> None:
         super().__init__(config, spec, incarnation, buffer_frames(config, spec))
-        self.feed = Feed(config, spec)
+        self.feed = self.feed_type(config, spec)
         online = self._networks["online"]
         assert isinstance(online, HeadedNetwork)
         self._rule = DQN(config, online, self._frames, spec.stack)
@@ -66,8 +69,7 @@ class QLearner(Learner):
         return Broadcast(self.online_weights(), self.target_weights() if wanted else None)
 
     def train(self, work: Work) -> None:
-        for start, frames in work.writes:
-            self._frames[start : start + len(frames)].copy_(frames, non_blocking=True)
+        self._write(work)
         if work.batches is None or work.index is None or work.columns is None:
             return
         config, rule, results = self._config.learner, self._rule, []
@@ -85,16 +87,24 @@ class QLearner(Learner):
                     torch._foreach_copy_(list(rule.target.parameters()), list(rule.online.parameters()))
         out = torch.stack(results)
         host = host_buffer(out.shape, out.dtype, self._device).copy_(out, non_blocking=True)
-        self._in_flight.append(_InFlight(work.epoch, work.batches, host, fence(self._device)))
+        self._in_flight.append(
+            _InFlight(work.epoch, work.batches, work.priorities, host, fence(self._device))
+        )
         self._settle(leave=1 if self._device == "cuda" else 0)
+
+    def _write(self, work: Work) -> None:
+        for start, frames in work.writes:
+            self._frames[start : start + len(frames)].copy_(frames, non_blocking=True)
 
     def _settle(self, leave: int = 0) -> None:
         while len(self._in_flight) > leave:
             done = self._in_flight[0]
             done.wait()
-            priorities, figures = np.split(done.out.numpy(), [done.batches.ids.shape[1]], axis=1)
+            priorities, figures = np.split(done.out.numpy(), [self._config.learner.batch_size], axis=1)
             self._check_results(figures[:, :2])
             self._in_flight.pop(0)
-            self._priorities.append(Priorities(done.epoch, done.batches.ids, priorities.copy()))
+            self._priorities.append(
+                done.priorities or Priorities(done.epoch, done.batches.ids, priorities.copy())
+            )
             means = dict(zip(self._rule.names, figures.mean(axis=0).tolist(), strict=True))
             self._figures = {**means, "sample_age_updates": self._age(done.batches.rows)}

@@ -26,7 +26,9 @@ class DQN:
             self.target.freeze()
         self.descent = Descent(config.learner, online.parameters())
         batch_size, device = config.learner.batch_size, frames.device
-        self.index = torch.zeros(2, batch_size, stack, dtype=torch.int64, device=device)
+        self.index = torch.zeros(
+            1 if config.windowed else 2, batch_size, stack, dtype=torch.int64, device=device
+        )
         self.columns = torch.zeros(4, batch_size, device=device)
         self.noise = torch.zeros(3, 1, online.noise_size, device=device)  # a row for each pass
         assert online.objective is not None
@@ -34,13 +36,13 @@ class DQN:
         self.names: list[str] = []
 
     def inputs(self) -> Tensor:
-        """The states, then the next states."""
+        """The states, then any next states."""
         return self.online.inputs(self._frames, self.index.flatten(0, 1))
 
     def update(self) -> None:
         online, (action, reward, discount, weight) = self.online, self.columns
         noise, target_noise, chooser_noise = self.noise.unbind() if online.noise_size else [None] * 3
-        state, next_state = self.inputs().chunk(2)
+        state, next_state, *_ = *self.inputs().chunk(len(self.index)), None
         loss, self.priorities, metrics = self._objective(
             Batch(state, action.long(), reward, discount, next_state, weight),
             Pass(online, chooser_noise, (state, noise)),

@@ -230,11 +230,16 @@ class LearnerHost(_Host):
         return status._replace(beats=status.beats + self._learner.beats) if status.stats else status
 
     def _build(self, task: Task) -> None:
+        from apexq.runtime.spare_threads import SpareThreads
         from learner.learner import make_learner
 
         config, spec = self._job.config, task.spec
         self._learner = make_learner(config, spec, self._job.incarnation)
         self._publisher = Publisher(config, self._learner)
+        if config.learner.spare_threads and config.learner.device == "cpu":
+            self._learner.before_update = SpareThreads(
+                config.learner.threads, config.learner.spare_threads
+            ).adjust
         if self._state is not None:
             self._learner.load(self._state)
         self._state, self._learner.updates = None, max(self._learner.updates, self._updates)
