@@ -9,7 +9,16 @@ import ale_py
 import numpy as np
 
 from apexq_core.config import FRAME_SKIP, EnvConfig
-from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, Games, Outcome, Spec, Task
+from apexq_core.task import (
+    ATARI_FRAME_SHAPE,
+    ATARI_STACK,
+    HALVED_FRAME_SHAPE,
+    Games,
+    Outcome,
+    Spec,
+    Task,
+    halved,
+)
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
@@ -18,8 +27,15 @@ class AtariGames(Games):
     """Grey 84×84 frames, each the maximum of the last two of four. True rewards, whole games."""
 
     def __init__(
-        self, env: EnvConfig, count: int, threads: int, max_episode_frames: int, **screen: Any
+        self,
+        env: EnvConfig,
+        count: int,
+        threads: int,
+        max_episode_frames: int,
+        half: bool = False,
+        **screen: Any,
     ) -> None:
+        self._shrink = halved if half else np.asarray
         screen = screen or {"img_height": ATARI_FRAME_SHAPE[0], "img_width": ATARI_FRAME_SHAPE[1]}
         self._env = ale_py.AtariVectorEnv(
             env.id,
@@ -41,7 +57,7 @@ class AtariGames(Games):
         frames: np.ndarray
         frames, info = self._env.reset(seed=seeds)
         never = np.zeros(len(seeds), bool)
-        return Outcome(frames[:, 0], np.zeros(len(seeds)), never, never, info["lives"])
+        return Outcome(self._shrink(frames[:, 0]), np.zeros(len(seeds)), never, never, info["lives"])
 
     def send(self, actions: np.ndarray) -> None:
         if actions.min() < 0 or actions.max() >= self.actions:  # ALE would hang, deaf to Ctrl-C
@@ -50,7 +66,7 @@ class AtariGames(Games):
 
     def recv(self) -> Outcome:
         frames, reward, terminated, truncated, info = self._env.recv()
-        return Outcome(frames[:, 0], reward, terminated, truncated, info["lives"])
+        return Outcome(self._shrink(frames[:, 0]), reward, terminated, truncated, info["lives"])
 
 
 class FilmedAtari(AtariGames):
@@ -58,8 +74,8 @@ class FilmedAtari(AtariGames):
 
     steps_per_second = 60 / FRAME_SKIP
 
-    def __init__(self, env: EnvConfig, max_episode_frames: int) -> None:
-        super().__init__(env, 1, 1, max_episode_frames)
+    def __init__(self, env: EnvConfig, max_episode_frames: int, half: bool) -> None:
+        super().__init__(env, 1, 1, max_episode_frames, half)
         self._twin = AtariGames(env, 1, 1, max_episode_frames, img_height=210, img_width=160, grayscale=False)
 
     def reset(self, seeds: np.ndarray) -> Outcome:
@@ -83,21 +99,23 @@ class AtariTask(Task):
     env: EnvConfig
     encoder: Callable[..., Any] | None = None
     objective: Callable[..., Any] | None = None
+    half: bool = False
 
     @cached_property
     def spec(self) -> Spec:
         names = self.make(1, 1, self.env.max_episode_frames).action_names
         return Spec(
-            ATARI_FRAME_SHAPE,
+            HALVED_FRAME_SHAPE if self.half else ATARI_FRAME_SHAPE,
             ATARI_STACK,
             len(names),
             action_names=names,
             encoder=self.encoder,
             objective=self.objective,
+            halved=self.half,
         )
 
     def film(self, max_episode_frames: int) -> FilmedAtari:
-        return FilmedAtari(self.env, max_episode_frames)
+        return FilmedAtari(self.env, max_episode_frames, self.half)
 
     def make(self, count: int, threads: int, max_episode_frames: int) -> AtariGames:
-        return AtariGames(self.env, count, threads, max_episode_frames)
+        return AtariGames(self.env, count, threads, max_episode_frames, self.half)

@@ -122,7 +122,8 @@ class LambdaBehaviour(QBehaviour):
         )
         td_lambda = self._learner.lambda_at(int(steps["version"].max()))
         goal = lambda_returns(returns.reward, returns.discount, priced.max(axis=2), steps["acted"], td_lambda)
-        return goal - np.take_along_axis(q, steps["action"][..., None], axis=2)[..., 0]
+        taken = np.take_along_axis(q, steps["action"][..., None], axis=2)[..., 0]
+        return goal - self._learner.gap_share * (q.max(axis=2) - taken) - taken
 
 
 class PolicyBehaviour(Behaviour):

@@ -52,6 +52,8 @@ EPSILON = (Q_LEARNING, When("network.noisy", not_))
 ANNEALED = (*EPSILON, _is("actors.exploration", "anneal"))
 SCALAR = (Q_LEARNING, When("network.atoms", not_))
 OWN_LOSS = When("learner.objective", not_)
+BINNED = (*SCALAR, OWN_LOSS, When("env.clip_rewards"))
+DIRECT = When("network.bins", not_)
 N_STEP = When("learner.td_lambda", lambda value: value is None)
 LAMBDA = (*SCALAR, OWN_LOSS, When("learner.td_lambda", lambda value: value is not None))
 
@@ -82,8 +84,11 @@ class EnvConfig(Section):
 
 class NetworkConfig(Section):
     encoder: Factory | None = key(None, "module:factory of your own layers, before the hidden one")
-    torso: Literal["nature", "impala"] = key(
-        "nature", "Three convolutions, or three residual stages of five each", BUILT_IN, neutral="nature"
+    torso: Literal["nature", "impala", "compact"] = key(
+        "nature",
+        "Three convolutions; three residual stages; or two residual blocks on frames of half the size",
+        BUILT_IN,
+        neutral="nature",
     )
     channels: tuple[Count, Count, Count] = key(
         (32, 64, 64), "Width of the three convolutions or stages", BUILT_IN
@@ -102,6 +107,9 @@ class NetworkConfig(Section):
         Q_LEARNING,
         When("network.atoms"),
     )
+    bins: Annotated[Count, Field(ge=11, le=1001)] | None = key(
+        None, "Learn the mean as a histogram of this many bins (HL-Gauss); null learns it directly", *BINNED
+    )
     noisy: bool = key(False, "Explore by learned noise in the weights, in place of ε", Q_LEARNING)
     noisy_sigma: Positive = key(0.5, "The noise's first size, σ0", Q_LEARNING, When("network.noisy"))
     shared_trunk: bool = key(
@@ -119,6 +127,7 @@ class NetworkConfig(Section):
         *SCALAR,
         OWN_LOSS,
         N_STEP,
+        DIRECT,
         NOT_ATARI,
     )
     input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", ATARI, BUILT_IN, neutral=1)
@@ -171,8 +180,10 @@ class LearnerConfig(Section):
     lr_settle_updates: Count | None = key(
         None, "The rate is divided by √(1 + updates/this), which needs no budget; null holds it"
     )
-    optimizer: Literal["adam", "rmsprop"] = key("rmsprop", "RMSprop is centred, decay 0.95", resume=FIXED)
-    optimizer_eps: Positive = key(1.5e-7, "Damps steps; under the root in RMSprop, outside it in Adam")
+    optimizer: Literal["adam", "rmsprop", "soap"] = key(
+        "rmsprop", "RMSprop is centred, decay 0.95; SOAP is Adam in each layer's eigenbasis", resume=FIXED
+    )
+    optimizer_eps: Positive = key(1.5e-7, "Damps steps; under the root in RMSprop, outside it in the others")
     gamma: Fraction = key(0.99, "Discount for each env step", resume=REFILL)
     n_step: Annotated[Count, Field(le=100)] = key(
         3, "Rewards summed before bootstrapping", Q_LEARNING, N_STEP, resume=REFILL
@@ -187,10 +198,24 @@ class LearnerConfig(Section):
     td_lambda_final: Fraction = key(0.0, "Where λ ends", *LAMBDA, When("learner.td_lambda_updates"))
     td_lambda_updates: Count | None = key(None, "Updates over which λ moves; null holds it", *LAMBDA)
     window: Annotated[Count, Field(le=4096)] = key(16, "Steps that are drawn together", *LAMBDA)
+    gap_share: Annotated[Fraction, Field(lt=1)] = key(
+        0.0,
+        "Advantage learning: a target is lowered by this share of the action's gap to the best",
+        *LAMBDA,
+        neutral=0,
+    )
+    shift: Annotated[Natural, Field(le=8)] = key(
+        0,
+        "Each sampled state is moved by up to this many of its pixels",
+        Q_LEARNING,
+        ATARI,
+        BUILT_IN,
+        neutral=0,
+    )
     double: bool = key(True, "The online network picks the bootstrap action", Q_LEARNING)
-    loss: Literal["huber", "squared"] = key("huber", "huber clips the error's gradient", *SCALAR)
+    loss: Literal["huber", "squared"] = key("huber", "huber clips the error's gradient", *SCALAR, DIRECT)
     huber_delta: Positive = key(
-        1.0, "TD error at which the loss turns linear", *SCALAR, _is("learner.loss", "huber")
+        1.0, "TD error at which the loss turns linear", *SCALAR, DIRECT, _is("learner.loss", "huber")
     )
     max_grad_norm: Positive | None = key(40.0, "Gradient norm limit; null for none")
     target_period: Count = key(
@@ -201,6 +226,13 @@ class LearnerConfig(Section):
     )
     average_updates: Count | None = key(
         None, "Evaluate and ship an average of the weights over about this many updates"
+    )
+    follow_average: bool = key(
+        False,
+        "Actors play that average too, and the target network is copied from it",
+        Q_LEARNING,
+        When("learner.average_updates"),
+        neutral=False,
     )
     device: Device = key("cpu", "Where the learner runs")
     threads: Count = key(1, "CPU threads of the learner")
@@ -350,7 +382,23 @@ class Config(Section):
     @property
     def windowed(self) -> bool:
         """Whether it trains on λ-returns over windows of the replay."""
-        return all(holds(attrgetter(switch)(self)) for switch, holds in LAMBDA)
+        return self._meets(*LAMBDA)
+
+    @property
+    def binned(self) -> bool:
+        return self._meets(*BINNED, When("network.bins"))
+
+    @property
+    def halved(self) -> bool:
+        """Whether Atari's frames are kept at half their size."""
+        return self._meets(ATARI, BUILT_IN, _is("network.torso", "compact"))
+
+    @property
+    def shift(self) -> int:
+        return self.learner.shift if self._meets(ATARI, BUILT_IN) else 0
+
+    def _meets(self, *conditions: When) -> bool:
+        return all(holds(attrgetter(switch)(self)) for switch, holds in conditions)
 
     @property
     def window(self) -> int:

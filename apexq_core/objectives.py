@@ -5,6 +5,7 @@ priorities.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ class Batch(NamedTuple):
     action: Tensor  # [B] int64
     reward: Tensor  # [B] discounted sum over k <= n steps
     discount: Tensor  # [B] gamma**k, or 0 after termination
-    next_state: Any  # k steps on
+    next_state: Any  # k steps on; None if `reward` is a whole λ-return
     weight: Tensor  # [B] importance weights
 
 
@@ -74,7 +75,7 @@ class Objective(nn.Module):
 
 
 def make_objective(config: Config, spec: Spec) -> Objective:
-    built_in = Categorical if config.network.atoms else Regression if config.windowed else TemporalDifference
+    built_in = Categorical if config.network.atoms else Histogram if config.binned else TemporalDifference
     factory: Any = spec.objective or built_in
     parameters = inspect.signature(factory).parameters
     offered = {"config": config, "actions": spec.actions}
@@ -95,7 +96,10 @@ class TemporalDifference(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        learner, scaled = config.learner, config.network.small_rewards and not config.env.atari
+        learner, scaled = (
+            config.learner,
+            config.network.small_rewards and not (config.env.atari or config.windowed or config.binned),
+        )
         self._double, self._delta = learner.double, learner.huber_delta if learner.loss == "huber" else None
         self.register_buffer("peak", torch.zeros(()) if scaled else None)
 
@@ -104,13 +108,22 @@ class TemporalDifference(nn.Module):
 
     def forward(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
         with torch.no_grad():
-            priced, reward = target(batch.next_state), batch.reward
-            chooser = online(batch.next_state) if self._double else priced
+            goal = batch.reward
             if self.peak is not None:
-                reward = reward / _unit(self.peak.clamp_(min=reward.abs().max()))
-        q = td.of_action(online(batch.state), batch.action)
-        error = td.q_target(reward, batch.discount, chooser, priced) - q
-        return Loss(td.td_losses(error, self._delta), error, {"mean_q": self.value(q.detach().mean())})
+                goal = goal / _unit(self.peak.clamp_(min=goal.abs().max()))
+            if batch.next_state is not None:
+                priced = self._plain(target(batch.next_state))
+                chooser = self._plain(online(batch.next_state)) if self._double else priced
+                goal = td.q_target(goal, batch.discount, chooser, priced)
+        return self._fit(td.of_action(online(batch.state), batch.action), goal)
+
+    def _plain(self, estimates: Tensor) -> Tensor:
+        """Values in the units that are learned."""
+        return self.value(estimates) if self.peak is None else estimates
+
+    def _fit(self, estimate: Tensor, goal: Tensor) -> Loss:
+        error = goal - estimate
+        return Loss(td.td_losses(error, self._delta), error, {"mean_q": self.value(estimate.detach().mean())})
 
 
 def _unit(peak: Tensor) -> Tensor:
@@ -118,17 +131,44 @@ def _unit(peak: Tensor) -> Tensor:
     return peak.where((peak > 0) & (peak < SMALL_REWARD), 1)
 
 
-class Regression:
-    """Towards returns that are worked out already. They come as the rewards, and there is no next state."""
+class Histogram(TemporalDifference):
+    """The same targets, as Gaussians over bins, by cross-entropy (HL-Gauss; Farebrother et al., 2024).
+
+    The bins are even in asinh, so that they are narrow near 0 and still reach far. A Gaussian there scales
+    the mean of sinh by a constant, which `value` takes out: any bias would add up over the bootstraps.
+    """
+
+    UNIT, REACH = 2, 300  # returns at which the bins begin to widen, and at which they end
+    SPREAD = 0.75  # in bins
+    places: Tensor
+    returns: Tensor
+    prior: Tensor
 
     def __init__(self, config: Config) -> None:
-        self._delta = config.learner.huber_delta if config.learner.loss == "huber" else None
+        super().__init__(config)
+        assert config.network.bins
+        self.width, end = config.network.bins, math.asinh(self.REACH / self.UNIT)
+        places, self._sigma = torch.linspace(-end, end, self.width), self.SPREAD * 2 * end / (self.width - 1)
+        buffers = {
+            "places": places,
+            "returns": self.UNIT * places.sinh() * math.exp(-(self._sigma**2) / 2),
+            "prior": -3 * places.abs(),  # or the noise of the far bins would drown the first values
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
 
-    def __call__(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
-        q = td.of_action(online(batch.state), batch.action)
-        return Loss(
-            td.td_losses(batch.reward - q, self._delta), batch.reward - q, {"mean_q": q.detach().mean()}
-        )
+    def value(self, estimates: Tensor) -> Tensor:
+        return (estimates + self.prior).softmax(dim=-1) @ self.returns
+
+    def spread(self, goal: Tensor) -> Tensor:
+        """[B] -> [B, bins] probabilities."""
+        distance = (self.places - (goal / self.UNIT).asinh()[:, None]) / self._sigma
+        return (-distance.square() / 2).softmax(dim=1)
+
+    def _fit(self, estimate: Tensor, goal: Tensor) -> Loss:
+        q = self.value(estimate.detach())
+        loss = td.divergence(self.spread(goal), (estimate + self.prior).log_softmax(dim=1))
+        return Loss(loss, goal - q, {"mean_q": q.mean()})
 
 
 class Categorical(nn.Module):

@@ -44,15 +44,26 @@ class Spec:
     first_action: int = 0  # the environment's number for action 0
     encoder: Callable[[tuple[int, ...]], Any] | None = None  # the user's own; see network.encoder
     objective: Callable[..., Any] | None = None  # the user's own; see learner.objective
+    halved: bool = False  # whether the frames are `halved` ones of those that users hold
 
     @property
     def state(self) -> Observation:
         """A state as users hold it. A stack of grey frames is an image with a channel for each."""
-        return self.observation or Observation("image", (self.stack, *self.frame_shape), "uint8")
+        shape = ATARI_FRAME_SHAPE if self.halved else self.frame_shape
+        return self.observation or Observation("image", (self.stack, *shape), "uint8")
 
 
 ATARI_FRAME_SHAPE = (84, 84)
+HALVED_FRAME_SHAPE = (44, 44)
 ATARI_STACK = 4
+
+
+def halved(frames: np.ndarray) -> np.ndarray:
+    """uint8 [N, 84, 84] -> [N, 44, 44]: rounded means of 2×2 pixels, and a border to fill the tiles."""
+    rows = np.add(frames[:, ::2], frames[:, 1::2], dtype=np.uint16)
+    out = np.zeros((len(frames), *HALVED_FRAME_SHAPE), np.uint8)
+    out[:, 1:-1, 1:-1] = (rows[..., ::2] + rows[..., 1::2] + 2) >> 2
+    return out
 
 
 class Outcome(NamedTuple):

@@ -26,7 +26,7 @@ from apexq_core.networks.build import make_network
 from apexq_core.networks.network import Network, to_array
 from apexq_core.seeds import Stream, generator
 from apexq_core.task import Spec
-from learner.optimizers import Descent
+from learner.descent import Descent
 
 CENTRE_FRAMES = 2048  # sampled frames that the input's centre is taken from, at most
 AVERAGE_PERIOD = 10  # updates between contributions to the averaged weights
@@ -50,6 +50,10 @@ class Learner:
         self._networks = {"online": online}
         if config.learner.average_updates:
             self._networks["average"] = copy.deepcopy(online).requires_grad_(False)
+        follows = config.learner.follow_average and not config.method.on_policy
+        self._followed = (
+            self._networks.get("average", online) if follows else online
+        )  # by actors and the target
         self._more_state: dict[str, Tensor] = {}
         self.updates = 0
         self.beats = 0  # moves with every pass, also where an update takes many
@@ -77,7 +81,8 @@ class Learner:
         return Version(self._incarnation, self.updates)
 
     def online_weights(self) -> Weights:
-        return self._export(self._networks["online"], self.version)
+        """The weights that actors play."""
+        return self._export(self._followed, self.version)
 
     def broadcast(self, target: Version | None) -> Broadcast:
         """What actors need, if they hold that version of the target network."""
@@ -135,6 +140,7 @@ class Learner:
         self.before_update()
         self._update()
         self.updates, self.beats = self.updates + 1, self.beats + 1
+        self._descent.optimizer.between_steps(self.updates)
         if (window := self._config.learner.average_updates) and self.updates % AVERAGE_PERIOD == 0:
             average, online = self._networks["average"], self._networks["online"]
             share = min(1.0, AVERAGE_PERIOD / min(self.updates, window))
@@ -152,7 +158,9 @@ class Learner:
         names: dict[Tensor, str] = {each: name for name, each in self._networks["online"].named_parameters()}
         for kind, state in self._descent.optimizer.state.items():
             pairs = zip(self._descent.parameters, state, strict=True)
-            tensors |= {f"optimizer.{names[parameter]}.{kind}": each for parameter, each in pairs}
+            tensors |= {
+                f"optimizer.{names[parameter]}.{kind}": each for parameter, each in pairs if each.numel()
+            }
         return tensors
 
     def _age(self, rows: np.ndarray) -> float:

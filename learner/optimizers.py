@@ -3,7 +3,7 @@
 They do not derive from torch.optim.Optimizer, whose first use spends seconds importing the compiler.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -11,13 +11,28 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from apexq_core.config import LearnerConfig
 
+class Optimizer:
+    state: dict[str, list[Tensor]]  # of each kind, a tensor for each parameter
 
-class Adam:
     def __init__(self, parameters: list[Tensor], lr: float, eps: float) -> None:
-        self._parameters, self.lr, self._eps = parameters, _rate(lr, parameters[0]), eps
-        self.state = _moments(parameters) | {"step": [each.new_zeros(()) for each in parameters]}
+        self._parameters, self._eps = parameters, eps
+        # A tensor, so that a captured step follows a schedule. CUDA's fused Adam takes only float32.
+        like = parameters[0]
+        self.lr = torch.tensor(lr, dtype=torch.float64 if like.is_cpu else torch.float32, device=like.device)
+        self.state = {name: [torch.zeros_like(each) for each in parameters] for name in ("mean", "square")}
+
+    def step(self, gradients: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def between_steps(self, updates: int) -> None:
+        """For what a captured graph cannot hold."""
+
+
+class Adam(Optimizer):
+    def __init__(self, parameters: list[Tensor], lr: float, eps: float, decay: float = 0.999) -> None:
+        super().__init__(parameters, lr, eps)
+        self._decay, self.state["step"] = decay, [each.new_zeros(()) for each in parameters]
 
     @torch.no_grad()
     def step(self, gradients: list[Tensor]) -> None:
@@ -32,7 +47,7 @@ class Adam:
             capturable=self._parameters[0].is_cuda,
             amsgrad=False,
             beta1=0.9,
-            beta2=0.999,
+            beta2=self._decay,
             lr=self.lr,
             weight_decay=0.0,
             eps=self._eps,
@@ -40,17 +55,13 @@ class Adam:
         )
 
 
-class CentredRMSprop:
+class CentredRMSprop(Optimizer):
     """RMSprop as the DQN papers use it (Graves, 2013), with `eps` under the root.
 
     torch adds `eps` outside the root, where the papers' values would damp hundreds of times less.
     """
 
     DECAY = 0.95
-
-    def __init__(self, parameters: list[Tensor], lr: float, eps: float) -> None:
-        self._parameters, self.lr, self._eps = parameters, _rate(lr, parameters[0]), eps
-        self.state = _moments(parameters)
 
     @torch.no_grad()
     def step(self, gradients: list[Tensor]) -> None:
@@ -76,30 +87,6 @@ class CentredRMSprop:
         torch._foreach_addcdiv_(self._parameters, gradients, spread, -1)
 
 
-OPTIMIZERS: dict[str, type[Adam] | type[CentredRMSprop]] = {"adam": Adam, "rmsprop": CentredRMSprop}
-
-
-class Descent:
-    """Takes clipped steps down a loss, with those of `parameters` that are trainable."""
-
-    def __init__(self, config: LearnerConfig, parameters: Iterable[Tensor]) -> None:
-        self.parameters = [each for each in parameters if each.requires_grad]
-        self.optimizer = OPTIMIZERS[config.optimizer](self.parameters, config.lr, config.optimizer_eps)
-        self._limit = config.max_grad_norm
-
-    def step(self, loss: Tensor) -> Tensor:
-        """Returns the gradient's norm before clipping."""
-        for each in self.parameters:
-            each.grad = None
-        loss.backward()
-        gradients = [each.grad for each in self.parameters if each.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        if self._limit is not None:
-            torch.nn.utils.clip_grads_with_norm_(self.parameters, self._limit, norm, foreach=True)
-        self.optimizer.step(gradients)
-        return norm
-
-
 @cache
 def _rmsprop_kernel() -> Callable[..., None]:
     """The step in one pass over memory, where torch makes eight."""
@@ -122,12 +109,3 @@ def _rmsprop_kernel() -> Callable[..., None]:
             weight[i] -= lr * gradient[i] / np.sqrt(variance + eps)
 
     return step
-
-
-def _rate(lr: float, like: Tensor) -> Tensor:
-    """A tensor, so that a captured step follows a schedule. CUDA's fused Adam takes only float32."""
-    return torch.tensor(lr, dtype=torch.float64 if like.is_cpu else torch.float32, device=like.device)
-
-
-def _moments(parameters: list[Tensor]) -> dict[str, list[Tensor]]:
-    return {name: [torch.zeros_like(each) for each in parameters] for name in ("mean", "square")}

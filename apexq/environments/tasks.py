@@ -16,7 +16,7 @@ from apexq.environments.role_imports import claim_role_packages
 from apexq.environments.user_code import blaming, factory, imported
 from apexq_core.config import Config
 from apexq_core.errors import InputError
-from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, Spec, Task
+from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, HALVED_FRAME_SHAPE, Spec, Task
 
 TRIAL_STEPS, TRIAL_SECONDS = 30, 0.2  # of each play before a run
 
@@ -38,7 +38,7 @@ class _Tried(NamedTuple):
 def facts(config: Config) -> Facts:
     """Only a game that is not Atari is started to find out."""
     if config.env.atari:
-        return Facts()
+        return Facts(nbytes=math.prod(HALVED_FRAME_SHAPE)) if config.halved else Facts()
     tried = _tried(config.env.id, Path.cwd())
     return Facts(tried.spec.state.kind, math.prod(tried.spec.frame_shape), 1, tried.slowest_seconds)
 
@@ -60,7 +60,7 @@ def make_task(config: Config) -> Task:
     encoder = factory("network.encoder", config.network.encoder)
     objective = factory("learner.objective", config.learner.objective)
     if config.env.atari:
-        return AtariTask(config.env, encoder, objective)
+        return AtariTask(config.env, encoder, objective, config.halved)
     tried = _tried(config.env.id, Path.cwd())
     spec = replace(tried.spec, encoder=encoder, objective=objective)
     return GymTask(tried.factory, spec, config.recovery.retries, tried.reusable)

@@ -18,6 +18,12 @@ from apexq_core.errors import InputError
 _FOLDER = Path(__file__).with_name("presets")
 DEFAULT_PRESET = "fast"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.yaml") if "." not in path.stem)
+# One of these keys is meant to act, so it drops the preset's switch that would make it idle.
+GIVES_WAY = {
+    "learner.n_step": "learner.td_lambda",
+    "learner.loss": "network.bins",
+    "learner.huber_delta": "network.bins",
+}
 
 
 class Resolved(NamedTuple):
@@ -50,6 +56,9 @@ def resolve(preset: str, layers: Sequence[Settings], machine: Machine, check: bo
         base |= {"learner.cuda_graph": False, "actors.device": "cpu"}
     if chosen.get("env.clip_rewards") is False:
         base["network.support"] = None
+    for key, switch in GIVES_WAY.items():
+        if key in chosen:
+            base.pop(switch, None)
     return sized(base, layers, machine, check)
 
 

@@ -10,7 +10,7 @@ from apexq_core.chunk import Layout
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 from apexq_core.networks.plans import PLANS
-from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK
+from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, HALVED_FRAME_SHAPE
 
 COMPRESSED_SHARE = 300 / 84**2  # of a frame's bytes, for a game that compresses badly
 ROW_BYTES = 60  # a transition's row and priority, and their copies while a checkpoint is taken
@@ -91,8 +91,10 @@ def _actor_threads(config: Config, machine: Machine) -> int:
 
 
 def _capacity(config: Config, machine: Machine) -> int:
-    wanted = 1_000_000 if config.learner.device == "cuda" else 300_000
-    fits = int(_mirror_bytes(config, machine) / (1.25 * facts(config).nbytes)) // 1000 * 1000
+    on_cpu = config.learner.device == "cpu"
+    wanted = 300_000 if on_cpu and not config.windowed else 1_000_000
+    each = 2 * (_compressed_bytes(config) + ROW_BYTES) if on_cpu and config.windowed else facts(config).nbytes
+    fits = int(_mirror_bytes(config, machine) / (1.25 * each)) // 1000 * 1000
     return max(config.replay.warmup, min(wanted, fits))
 
 
@@ -123,12 +125,17 @@ def _chunk_length(config: Config, machine: Machine) -> int:
 
 
 def _decode(config: Config, machine: Machine) -> str:
+    if config.windowed and config.learner.device == "cpu":  # one block then gives a whole window
+        return "sampling"
     fits = _stored_frames(config) * facts(config).nbytes <= _mirror_bytes(config, machine)
     return "arrival" if fits else "sampling"
 
 
 def _prefetch_samples(config: Config, machine: Machine) -> int:
-    return 16_384 if config.learner.device == "cuda" and config.learner.decode == "arrival" else 1024
+    learner = config.learner
+    if config.windowed:  # their returns are as fresh as the target network that they are drawn for
+        return min(learner.target_period * learner.batch_size, 16_384)
+    return 16_384 if learner.device == "cuda" and learner.decode == "arrival" else 1024
 
 
 def _max_bytes(config: Config, machine: Machine) -> int:
@@ -244,13 +251,17 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
         * min(on_gpu, 1 if config.runtime == "serial" else on_gpu)
     }
     device = gpu if learner.device == "cuda" else host
-    layers = PLANS[network.torso](ATARI_STACK, ATARI_FRAME_SHAPE[0], network.channels)
+    layers = PLANS[network.torso](
+        ATARI_STACK, (HALVED_FRAME_SHAPE if config.halved else ATARI_FRAME_SHAPE)[0], network.channels
+    )
     sample_bytes = 0.3e6 + ACTIVATION_BYTES * sum(each.outputs * each.side**2 for each in layers)
     device["learner.batch_size"] = learner.batch_size * sample_bytes
     if not excluded_by("trpo.fisher_samples", config):
         device["trpo.fisher_samples"] = 3 * min(config.trpo.fisher_samples, stored) * sample_bytes
     convolutions = sum(each.inputs * each.outputs * each.kernel**2 for each in layers)
-    linear = (2 * layers[-1].outputs * layers[-1].side ** 2 + 19 * (network.atoms or 1)) * network.hidden
+    linear = (
+        2 * layers[-1].outputs * layers[-1].side ** 2 + 19 * (network.atoms or network.bins or 1)
+    ) * network.hidden
     device["the network (network.channels, network.hidden)"] = WEIGHT_BYTES * (
         convolutions + linear * (1 + network.noisy)
     )

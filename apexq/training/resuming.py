@@ -93,6 +93,8 @@ def resumed_settings(
     for key, value in now.items():
         if declared(key).resume is Resume.FIXED and value != before[key]:
             raise InputError(f"{key} cannot change on a resume: the run has {before[key]}, not {value}")
+    if config.binned != trained_with.binned:
+        raise InputError("env.clip_rewards cannot change on a resume: the run's network.bins needs it")
     sized_once = {key: value for key, value in auto.items() if key not in PORTABLE and now.get(key) == value}
     return Resolved(config, sized_once | sized_now)
 

@@ -52,6 +52,10 @@ class Network(nn.Module):
         """Take the mean of uint8 `frames` [N, H, W] as the input's zero."""
         raise NotImplementedError
 
+    def axes(self, parameter: Tensor) -> tuple[int, ...]:
+        """A shape for its memory that follows its structure, such as outputs, places and channels."""
+        return (len(parameter), -1) if parameter.ndim > 1 else (-1,)
+
     def freeze(self) -> Self:
         """For a network that is never trained."""
         return self.requires_grad_(False)
@@ -81,6 +85,11 @@ class HeadedNetwork(Network):
     def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
         """[B, A, *estimate_shape]. `noise` is [B, noise_size], or one row for all."""
         raise NotImplementedError
+
+    def axes(self, parameter: Tensor) -> tuple[int, ...]:
+        if parameter is self.advantage.weight:
+            return -1, *self.estimate_shape, self.config.hidden
+        return super().axes(parameter)
 
     def _add_head(self, features: int, actions: int, objective: Objective | None) -> None:
         config = self.config
@@ -122,10 +131,11 @@ class PixelNetwork(HeadedNetwork):
         objective: Objective | None = None,
     ) -> None:
         super().__init__()
-        self.config, self.dtype, self._stack = config, dtype, spec.stack
+        self.config, self.dtype, self._stack, self._halved = config, dtype, spec.stack, spec.halved
         down, across = (PLANS[config.torso](spec.stack, side, config.channels) for side in spec.frame_shape)
         self.convs = TORSOS[config.torso](down)
         self._add_head(down[-1].side * across[-1].side * down[-1].outputs, spec.actions, objective)
+        self._last_width = down[-1].outputs
         tiles = [size // TILE for size in spec.frame_shape]
         self.register_buffer("centre", torch.zeros(*tiles, spec.stack * TILE**2, dtype=torch.uint8))
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -141,9 +151,15 @@ class PixelNetwork(HeadedNetwork):
         return gather_input(frames, index, self.centre, self.dtype).permute(0, 3, 1, 2)
 
     def observed(self, observations: Tensor) -> Tensor:
-        return F.pixel_unshuffle(observations.to(self.dtype), TILE) - self.centre.permute(2, 0, 1).to(
-            self.dtype
-        )
+        pixels = observations.float()
+        if self._halved:  # as `task.halved` does
+            pixels = F.pad((F.avg_pool2d(pixels, 2) + 0.5).floor(), [1] * 4)
+        return (F.pixel_unshuffle(pixels, TILE) - self.centre.permute(2, 0, 1).float()).to(self.dtype)
+
+    def axes(self, parameter: Tensor) -> tuple[int, ...]:
+        if parameter is self.hidden.weight:
+            return len(parameter), -1, self._last_width
+        return super().axes(parameter)
 
     def prepared(self) -> list[Tensor]:
         first, *rest = (*self.convs.parameters(), *self.hidden.parameters())

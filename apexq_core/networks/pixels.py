@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from apexq_core.networks.plans import TILE
 
@@ -43,11 +44,58 @@ def _gather_on_cpu(frames: Tensor, index: np.ndarray, centre: Tensor, dtype: tor
     if index.min() < 0 or index.max() >= len(frames):
         raise IndexError(f"a stack names a frame outside the {len(frames)} that there are")
     out = torch.empty(len(index), *centre.shape, dtype=dtype)
-    bits = out.flatten(2).view(torch.uint16 if dtype == torch.bfloat16 else torch.uint32).numpy()
+    bits = _bits(out.flatten(2))
     row = np.empty(centre[0].numel(), np.uint8)
     words = frames.numpy().view(np.uint32)
     _kernel(32 - 8 * dtype.itemsize)(words, index, centre.flatten(1).numpy(), row, row.view(np.uint32), bits)
     return out
+
+
+class Shifter:
+    """Moves each of a network's inputs by some pixels, and repeats its edges (Kostrikov et al., 2020).
+
+    An input is centred already, so what stands still stays at zero.
+    """
+
+    def __init__(self, stack: int, shape: tuple[int, int], pixels: int, device: torch.device) -> None:
+        places = torch.arange(stack * shape[0] * shape[1]).view(1, *(side // TILE for side in shape), -1)
+        picture = F.pixel_shuffle(places.permute(0, 3, 1, 2), TILE)[0]
+        rows, columns = (
+            [(torch.arange(side) + by).clamp(0, side - 1) for by in range(-pixels, pixels + 1)]
+            for side in shape
+        )
+        moved = torch.stack([picture[:, y][:, :, x] for y in rows for x in columns])
+        self._sources = F.pixel_unshuffle(moved, TILE).permute(0, 2, 3, 1).flatten(1).to(device)
+        self.count = len(moved)
+        self._narrow = self._sources.cpu().numpy().astype(np.min_scalar_type(places.numel()))
+
+    def __call__(self, x: Tensor, shifts: Tensor) -> Tensor:
+        """`shifts` [B] are numbers below `count`."""
+        flat = (tiles := x.permute(0, 2, 3, 1)).flatten(1)
+        if x.is_cpu:
+            out = torch.empty_like(flat)
+            _shift_kernel()(_bits(flat), self._narrow, shifts.numpy(), _bits(out))
+        else:
+            out = flat.gather(1, self._sources[shifts])
+        return out.view(tiles.shape).permute(0, 3, 1, 2)
+
+
+def _bits(x: Tensor) -> np.ndarray:
+    return x.view(torch.uint16 if x.dtype == torch.bfloat16 else torch.uint32).numpy()
+
+
+@cache
+def _shift_kernel() -> Callable[..., None]:
+    import numba
+
+    @numba.njit(nogil=True)
+    def shift(flat: np.ndarray, sources: np.ndarray, shifts: np.ndarray, out: np.ndarray) -> None:
+        for sample in range(len(flat)):
+            given, source, target = flat[sample], sources[shifts[sample]], out[sample]
+            for i in range(len(source)):
+                target[i] = given[source[i]]
+
+    return shift
 
 
 @cache

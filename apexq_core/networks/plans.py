@@ -36,4 +36,13 @@ def impala(planes: int, side: int, channels: Sequence[int]) -> list[Conv]:
     return layers
 
 
-PLANS = {"nature": nature, "impala": impala}
+def compact(planes: int, side: int, channels: Sequence[int]) -> list[Conv]:
+    """Over tiles. The second and the third width are those inside the two blocks."""
+    width, side = channels[0], side // TILE - 1
+    layers = [Conv(planes * TILE**2, width, 2, 1, side)]
+    for inner, size in zip(channels[1:], (side, side // 2), strict=True):
+        layers += [Conv(width, inner, 3, 1, size), Conv(inner, width, 3, 1, size)]
+    return layers
+
+
+PLANS = {"nature": nature, "impala": impala, "compact": compact}

@@ -49,4 +49,16 @@ class Impala(Torso):
         return x.relu()
 
 
-TORSOS: dict[str, type[Torso]] = {"nature": Nature, "impala": Impala}
+class Compact(Torso):
+    """The Nature network's first layer, and then two residual blocks with a pool between them."""
+
+    def on_tiles(self, x: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        def block(x: Tensor, own: Sequence[Tensor]) -> Tensor:
+            inner = F.conv2d(x, own[0], own[1], padding=1).relu_()
+            return F.conv2d(inner, own[2], own[3], padding=1).add_(x).relu_()
+
+        x = block(F.conv2d(x, weights[0], weights[1]).relu_(), weights[2:6])
+        return block(F.max_pool2d(x, 2), weights[6:])
+
+
+TORSOS: dict[str, type[Torso]] = {"nature": Nature, "impala": Impala, "compact": Compact}

@@ -5,8 +5,9 @@ from torch import Tensor
 
 from apexq_core.config import Config
 from apexq_core.networks.actor_critic import ActorCritic
+from apexq_core.networks.network import Network
 from apexq_core.task import Spec
-from learner.optimizers import Descent
+from learner.descent import Descent
 from learner.policy_gradient.maths import DRIFT, Samples, clipped_gain, entropy, kl
 
 FIGURES = ("loss", "grad_norm", *DRIFT)
@@ -20,7 +21,7 @@ class PPO:
 
     def __init__(self, config: Config, network: ActorCritic, frames: Tensor, spec: Spec) -> None:
         self._config, self._network, self._frames = config.ppo, network, frames
-        self.descent = Descent(config.learner, self._trained().parameters())
+        self.descent = Descent(config.learner, self._trained())
         size = config.chunk_slots * config.actors.chunk_length + 1
         with frames.device:
             self.states = torch.zeros(size, spec.stack, dtype=torch.int64)  # indices of `frames`
@@ -38,7 +39,7 @@ class PPO:
         with torch.no_grad():
             torch.cat([torch.stack([loss, norm]), batch.drift(log_probs, self._config.clip)], out=self.out)
 
-    def _trained(self) -> torch.nn.Module:
+    def _trained(self) -> Network:
         return self._network
 
     def _loss(self, x: Tensor, batch: Samples) -> tuple[Tensor, Tensor]:
@@ -57,7 +58,7 @@ class PPO:
 class CriticOnly(PPO):
     """For TRPO, whose policy moves only by its own step."""
 
-    def _trained(self) -> torch.nn.Module:
+    def _trained(self) -> Network:
         assert self._network.critic is not None
         return self._network.critic
 

@@ -11,7 +11,6 @@ from apexq_core.config import Config
 from apexq_core.device import fence, host_buffer
 from apexq_core.messages import Batches, Broadcast, Priorities, Reply, Request, Version, Weights
 from apexq_core.networks.network import HeadedNetwork
-from apexq_core.networks.noise import draw_noise
 from apexq_core.seeds import Stream, generator
 from apexq_core.task import Spec
 from learner.learner import Learner
@@ -36,7 +35,7 @@ class QLearner(Learner):
         self.feed = self.feed_type(config, spec)
         online = self._networks["online"]
         assert isinstance(online, HeadedNetwork)
-        self._rule = DQN(config, online, self._frames, spec.stack)
+        self._rule = DQN(config, online, self._frames, spec)
         self._networks["target"] = self._rule.target
         self._generator = torch.Generator(self._device)
         self._noise_seed = int(generator(config.seed, Stream.LEARNER, 1).integers(2**62))
@@ -78,13 +77,13 @@ class QLearner(Learner):
         for batch_index, batch_columns in zip(index, columns, strict=True):
             rule.index.copy_(batch_index)
             rule.columns.copy_(batch_columns)
-            if rule.online.noise_size:  # seeded by the update, so that a checkpoint needs no random state
-                draw_noise(rule.noise, self._generator.manual_seed(self._noise_seed + self.updates))
+            # Seeded by the update, so that a checkpoint needs no random state.
+            rule.draw(self._generator.manual_seed(self._noise_seed + self.updates))
             self._step()
             results.append(torch.cat([rule.priorities, rule.figures]))
             if config.target_tau is None and self.updates % config.target_period == 0:
                 with torch.no_grad():
-                    torch._foreach_copy_(list(rule.target.parameters()), list(rule.online.parameters()))
+                    torch._foreach_copy_(list(rule.target.parameters()), list(self._followed.parameters()))
         out = torch.stack(results)
         host = host_buffer(out.shape, out.dtype, self._device).copy_(out, non_blocking=True)
         self._in_flight.append(

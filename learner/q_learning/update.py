@@ -8,36 +8,49 @@ from torch import Tensor
 from apexq_core.config import Config
 from apexq_core.errors import RunError
 from apexq_core.networks.network import HeadedNetwork
+from apexq_core.networks.noise import draw_noise
+from apexq_core.networks.pixels import Shifter
 from apexq_core.objectives import Batch, Pass
-from learner.optimizers import Descent
+from apexq_core.task import Spec
+from learner.descent import Descent
 
 
 class DQN:
     """A step down the objective's loss, and the target network.
 
-    Fill `index` and `columns` as `feed.Work` describes them, draw `noise`, call `update`, and read
+    Fill `index` and `columns` as `feed.Work` describes them, call `draw` and `update`, and read
     `priorities`, and the `figures` of these `names`.
     """
 
-    def __init__(self, config: Config, online: HeadedNetwork, frames: Tensor, stack: int) -> None:
+    def __init__(self, config: Config, online: HeadedNetwork, frames: Tensor, spec: Spec) -> None:
         self._config, self._frames = config.learner, frames
         self.online, self.target = online, copy.deepcopy(online).requires_grad_(False)
         if config.learner.target_tau is None:  # bfloat16 would round a soft update away
             self.target.freeze()
-        self.descent = Descent(config.learner, online.parameters())
+        self.descent = Descent(config.learner, online)
         batch_size, device = config.learner.batch_size, frames.device
         self.index = torch.zeros(
-            1 if config.windowed else 2, batch_size, stack, dtype=torch.int64, device=device
+            1 if config.windowed else 2, batch_size, spec.stack, dtype=torch.int64, device=device
         )
         self.columns = torch.zeros(4, batch_size, device=device)
         self.noise = torch.zeros(3, 1, online.noise_size, device=device)  # a row for each pass
+        self.shifter = Shifter(spec.stack, spec.frame_shape, config.shift, device) if config.shift else None
+        self.shifts = torch.zeros(self.index.shape[:2].numel(), dtype=torch.int64, device=device)
         assert online.objective is not None
         self._objective = online.objective.train()
         self.names: list[str] = []
 
     def inputs(self) -> Tensor:
         """The states, then any next states."""
-        return self.online.inputs(self._frames, self.index.flatten(0, 1))
+        x = self.online.inputs(self._frames, self.index.flatten(0, 1))
+        return self.shifter(x, self.shifts) if self.shifter else x
+
+    def draw(self, generator: torch.Generator) -> None:
+        """All that is random in an update."""
+        if self.online.noise_size:
+            draw_noise(self.noise, generator)
+        if self.shifter:
+            self.shifts.random_(self.shifter.count, generator=generator)
 
     def update(self) -> None:
         online, (action, reward, discount, weight) = self.online, self.columns

@@ -81,13 +81,14 @@ class WindowLearner(QLearner):
             own[acted] = self._choices.swap(windows.ids[acted], own[acted], rows["action"][acted])
         value, td_lambda = _of(q, chosen), config.lambda_at(self.updates)
         returns = lambda_returns(rows["reward"].T, rows["discount"].T, value.T, acted.T, td_lambda).T
-        errors = returns - _of(q[:, :-1], rows["action"])
+        taken = _of(q[:, :-1], rows["action"])
+        returns -= config.gap_share * (q[:, :-1].max(axis=2) - taken)
 
         order = np.resize(self._rng.permutation(np.flatnonzero(acted)), (windows.updates, config.batch_size))
         window, step = np.divmod(order, acted.shape[1])
         weight = windows.weight[window, 0]
         return self.feed.batched(
-            replace(work, priorities=Priorities(work.epoch, windows.ids[acted], errors[acted])),
+            replace(work, priorities=Priorities(work.epoch, windows.ids[acted], (returns - taken)[acted])),
             work.index.numpy()[window, step][:, None],
             rows["action"][window, step],
             returns[window, step],

@@ -13,7 +13,7 @@ from learner.learner import make_learner
 from learner.q_learning.learner import QLearner
 from replay_server.server import ReplayServer
 from tests.support.roles import TASK, fixed_work, same
-from tests.support.toys import ALL_SWITCHES, ScriptedTask, on_policy, tiny
+from tests.support.toys import ALL_SWITCHES, DEFAULT_PARTS, ScriptedTask, on_policy, tiny
 
 
 def untiled(inputs):
@@ -75,8 +75,7 @@ def test_the_update_reports_the_td_errors_of_its_batch(double):
     config, (first, work, *_) = fixed_work({"learner.double": double, "learner.lr": 0.3}, batches=2)
     learner = QLearner(config, TASK.spec)
     learner.train(first)  # now the online and target networks differ
-    frames = torch.cat([torch.zeros_like(work.writes[0][1][:1]), work.writes[0][1]])
-    state, next_state = frames[work.index[0]]
+    state, next_state = work.writes[0][1][work.index[0]]
     rows, rule, each = work.batches.rows[0], learner._rule, np.arange(8)
     with torch.no_grad():
         q, online, target = (
@@ -113,7 +112,9 @@ def test_the_target_is_copied_by_the_count_of_updates_across_a_resume(actors):
     assert learner.target_version == Version(1, 21)
 
 
-@pytest.mark.parametrize("switches", [{}, {"learner.optimizer": "rmsprop"}, ALL_SWITCHES], ids=str)
+@pytest.mark.parametrize(
+    "switches", [{}, {"learner.optimizer": "rmsprop"}, ALL_SWITCHES, DEFAULT_PARTS], ids=str
+)
 def test_saving_and_loading_changes_no_bit(switches, tmp_path):
     changes = switches | {"learner.target_period": 7, "learner.average_updates": 50}
     config, work = fixed_work(changes | {"network.centre_input": True}, batches=20)
@@ -122,7 +123,9 @@ def test_saving_and_loading_changes_no_bit(switches, tmp_path):
     for each in work[:10]:
         straight.train(each)
     checkpoints.save(Checkpoint(straight.state()))
-    seed = config.seed if config.network.noisy else 1  # the noise follows the run's seed
+    seed = (
+        config.seed if config.network.noisy or config.shift else 1
+    )  # noise and shifts follow the run's seed
     resumed = QLearner(config.model_copy(update={"seed": seed}), TASK.spec, incarnation=1)
     resumed.load(checkpoints.latest().learner)
     for each in work[10:]:
@@ -140,6 +143,29 @@ def test_the_policy_is_a_running_average_of_the_online_weights():
         history[learner.updates] = learner.online_weights().arrays["hidden.bias"]
     expected = 0.75 * np.mean([history[at] for at in (10, 20, 30, 40)], axis=0) + 0.25 * history[50]
     assert learner.policy_weights().arrays["hidden.bias"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_actors_and_the_target_can_follow_the_average():
+    changes = {"learner.average_updates": 40, "learner.follow_average": True, "learner.target_period": 20}
+    config, work = fixed_work(changes, batches=20)
+    learner = QLearner(config, TASK.spec)
+    for each in work:
+        learner.train(each)
+    average = learner.policy_weights().arrays
+    assert same(learner.broadcast(None).online.arrays, average) and same(
+        learner.target_weights().arrays, average
+    )
+    assert not same(learner._rule.online.arrays(), average)
+
+
+def test_the_rate_settles_with_the_root_of_the_updates():
+    config, work = fixed_work({"learner.lr_settle_updates": 1}, batches=9)
+    learner, rates = QLearner(config, TASK.spec), []
+    for each in work:
+        learner.train(each)
+        assert learner.stats().figures["learning_rate"] == learner._descent.optimizer.lr.item()
+        rates.append(learner.stats().figures["learning_rate"])
+    assert [rates[at] for at in (0, 3, 8)] == pytest.approx([1e-3, 1e-3 / 2, 1e-3 / 3])
 
 
 def test_a_restored_learner_waits_for_an_empty_replay_and_then_keeps_the_pace():
@@ -168,11 +194,12 @@ def test_a_nan_loss_fails_and_lets_no_weights_out():
     "config",
     [
         tiny(ALL_SWITCHES),
+        tiny(DEFAULT_PARTS | {"learner.td_lambda": 0.5}),
         on_policy("ppo"),
         on_policy("ppo", {"ppo.objective": "kl_penalty"}),
         on_policy("trpo"),
     ],
-    ids=["every switch", "ppo", "kl_penalty", "trpo"],
+    ids=["every switch", "the default's", "ppo", "kl_penalty", "trpo"],
 )
 def test_an_update_does_nothing_that_a_captured_graph_cannot(config):
     """Such as reading a number on the host, a shape that depends on data, or drawing random numbers."""

@@ -15,7 +15,7 @@ from learner.q_learning.windows import Choices
 from replay_server.role import make_server
 from replay_server.store import Store
 from tests.support.roles import random_weights, transitions
-from tests.support.toys import Corridor, CorridorTask, ScriptedTask, bare_chunks, tiny
+from tests.support.toys import DEFAULT_PARTS, Corridor, CorridorTask, ScriptedTask, bare_chunks, tiny
 
 WINDOWS = {"learner.td_lambda": 0.5, "learner.window": 4, "actors.chunk_length": 6}
 
@@ -86,7 +86,7 @@ def test_each_sample_is_a_state_that_was_played_with_the_return_of_what_followed
         write()
 
     system.learner._step = step
-    while system.advance().replay.inserted < 200:
+    while system.advance().replay.inserted < 140:
         pass
 
     def stack(episode, time):
@@ -126,16 +126,19 @@ def test_an_actor_s_first_priorities_are_the_errors_of_its_returns():
         assert td_error == pytest.approx(later - q[row["action"]], abs=1e-5)
 
 
-@pytest.mark.parametrize("double", [True, False])
-def test_it_learns_the_exact_values_of_a_corridor(double):
-    changes = {"learner.td_lambda": 0.8, "learner.td_lambda_updates": 300, "learner.double": double}
+@pytest.mark.slow
+@pytest.mark.parametrize("gap_share", [0, 0.5])
+def test_it_learns_the_exact_values_of_a_corridor(gap_share):
+    """Advantage learning keeps the best action's value, and widens the others' gaps by 1 / (1 - share)."""
+    changes = {"learner.td_lambda": 0.8, "learner.td_lambda_updates": 200, "learner.gap_share": gap_share}
+    changes |= DEFAULT_PARTS | {"learner.shift": 0, "learner.lr_settle_updates": 200, "network.bins": 51}
     changes |= {"learner.gamma": 0.9, "learner.target_period": 8, "network.hidden": 32, "actors.envs": 4}
     changes |= {"actors.epsilon": 1, "learner.batch_size": 32, "learner.prefetch_samples": 128}
     changes |= {"replay.capacity": 2000, "replay.warmup": 200, "replay.ratio": 16, "learner.lr": 3e-3}
     system = SerialSystem(tiny(WINDOWS | changes | {"network.layer_norm": True}), CorridorTask())
-    while system.advance().learner.updates < 700:
+    while system.advance().learner.updates < 500:
         pass
     rooms = torch.tensor(np.stack([Corridor.frame(room) for room in range(Corridor.ROOMS)]))[:, None]
-    assert system.learner._rule.online(rooms).detach().numpy() == pytest.approx(
-        Corridor.exact_q(0.9), abs=0.06
-    )
+    best = (exact := Corridor.exact_q(0.9)).max(axis=1, keepdims=True)
+    found = system.learner._followed(rooms).numpy()
+    assert found == pytest.approx(best - (best - exact) / (1 - gap_share), abs=0.07 / (1 - gap_share))

@@ -35,6 +35,15 @@ ALL_SWITCHES = {
     "learner.target_tau": 0.1,
     "learner.lr_decay": True,
 }
+DEFAULT_PARTS = {
+    "network.torso": "compact",
+    "network.bins": 21,
+    "learner.optimizer": "soap",
+    "learner.shift": 1,
+    "learner.average_updates": 20,
+    "learner.follow_average": True,
+    "learner.lr_settle_updates": 10,
+}
 
 
 def tiny(overrides=None):

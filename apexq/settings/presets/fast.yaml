@@ -1,32 +1,41 @@
-# The default: tuned for wall-clock time, and sized to the machine. With a GPU, fast.cuda.yaml goes on top.
+# The default: the most score for a core's time. docs/algorithms.md explains each part.
+# With a GPU, fast.cuda.yaml goes on top.
 env:
   life_loss_terminal: true
 network:
-  channels: [16, 32, 32]
+  torso: compact
+  channels: [32, 32, 32]
   hidden: 128
+  bins: 51
   layer_norm: true
   centre_input: true
-  input_scale: 48
+  input_scale: 68
   still_scale: 0.25
   head_init_scale: 0.1
 actors:
-  epsilon: 0.2
+  epsilon: 0.3
+  ladder_exponent: 5
   target_pass: false
 replay:
   capacity: auto
-  warmup: 5_000
-  ratio: 3
+  warmup: 4_000
+  ratio: 4
   alpha: 0.5
-  beta_anneal_updates: 500_000
 learner:
-  batch_size: 64
-  optimizer: adam
-  lr: 5e-4
-  optimizer_eps: 1e-5
-  n_step: 7
-  max_grad_norm: 10
-  target_period: 50
-  average_updates: 200
+  batch_size: 128
+  optimizer: soap
+  lr: 1e-3
+  lr_settle_updates: 20_000
+  optimizer_eps: 1e-8
+  td_lambda: 0.8
+  td_lambda_final: 0.45
+  td_lambda_updates: 5_000
+  gap_share: 0.6
+  shift: 1
+  max_grad_norm: null
+  target_period: 20
+  average_updates: 60
+  follow_average: true
   publish_seconds: 0.25
 eval:
   episodes: 5
