@@ -1,6 +1,7 @@
 """The actor role: plays many games and emits chunks."""
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import cycle
 from pkgutil import resolve_name
@@ -11,8 +12,9 @@ from actors.behaviours import Behaviour
 from actors.exploration import epsilons
 from actors.policy import acting_network
 from actors.recorder import Recorder
+from actors.rewards import Rewards
 from apexq_core.chunk import Chunks
-from apexq_core.config import Config, EnvConfig
+from apexq_core.config import Config
 from apexq_core.messages import ActorStats, Version, Weights
 from apexq_core.seeds import Stream, game_seeds, generator
 from apexq_core.task import Games, Outcome, Task
@@ -29,13 +31,7 @@ class _Group:
     seen: Outcome
     first: np.ndarray  # whether `seen` starts an episode
     score: np.ndarray
-    running: bool = False
-
-
-def as_learned(env: EnvConfig, before: Outcome, seen: Outcome) -> tuple[np.ndarray, np.ndarray]:
-    """A step's rewards as the learner gets them, and where returns end."""
-    terminated = seen.terminated | (seen.lives < before.lives) if env.life_loss_terminal else seen.terminated
-    return np.clip(seen.reward, -1, 1) if env.clip_rewards else seen.reward, terminated
+    action: np.ndarray | None = None  # that is being played
 
 
 class Actor:
@@ -51,6 +47,10 @@ class Actor:
         self._env_steps = self._episodes = self._env_errors = 0
         self._last_error = ""
         self._scores: deque[float] = deque(maxlen=config.actors.envs)
+        self._logged: deque[Mapping[str, float]] = deque(maxlen=config.actors.envs)
+        self._rewards = Rewards(config.env, task.spec)
+        # An untrained Q-network would hold one action down, so the warm-up is played at random.
+        self._trained = config.init_from is not None
         self.anneal(0)
         # With a GPU, one group of games is emulated while the other waits for the network.
         groups = min(config.actors.envs, 2 if config.actors.device == "cuda" and not self._on_policy else 1)
@@ -75,16 +75,15 @@ class Actor:
         """Advance one group of games by one env step; return any chunks that this completes."""
         assert self.version is not None, "an actor needs weights before it can play"
         group = next(self._groups)
-        if group.running:
-            self._collect(group)
+        if group.action is not None:
+            self._collect(group, group.action)
             # Before the next action, which belongs to the next chunk and so to its weights.
             if self._on_policy and (chunks := group.recorder.flush()) is not None:
                 return chunks
-        # An untrained Q-network would hold one action down, so the warm-up is played at random.
-        epsilon = self.epsilons[group.members] if self.version.update else 1.0
+        epsilon = self.epsilons[group.members] if self.version.update or self._trained else 1.0
         action, notes = group.behaviour.act(group.seen.frame, group.first, epsilon)
         group.games.send(action)
-        group.running = True
+        group.action = action
         group.recorder.act(action, notes, self.version.update)
         return None if self._on_policy else group.recorder.flush()
 
@@ -96,14 +95,15 @@ class Actor:
             self._last_error,
             list(self._scores),
             self.version and self.version.update,
+            list(self._logged),
         )
 
-    def _collect(self, group: _Group) -> None:
+    def _collect(self, group: _Group, action: np.ndarray) -> None:
         """Take in the result of the group's last actions."""
         before, seen = group.seen, group.games.recv()
         first, last = before.terminated | before.truncated, seen.terminated | seen.truncated
-        group.seen, group.first, group.running = seen, first, False
-        group.recorder.result(*as_learned(self._config.env, before, seen), seen.truncated)
+        group.seen, group.first, group.action = seen, first, None
+        group.recorder.result(*self._rewards(before, action, seen), seen.truncated)
         for index, self._last_error in seen.errors.items():
             group.recorder.abandon(index)
             first[index], self._env_errors = True, self._env_errors + 1
@@ -113,6 +113,7 @@ class Actor:
         finished = group.score[last].tolist()
         self._episodes += len(finished)
         self._scores.extend(finished)
+        self._logged.extend(seen.logged)
 
     def _group(self, task: Task, members: slice) -> _Group:
         config, count, spec = self._config, len(self.epsilons[members]), task.spec

@@ -8,11 +8,15 @@ from typing import Any
 import ale_py
 import numpy as np
 
+from actors.consoles import Consoles
+from actors.rewards import needs_ram
 from apexq_core.config import FRAME_SKIP, EnvConfig
 from apexq_core.task import (
     ATARI_FRAME_SHAPE,
     ATARI_STACK,
     HALVED_FRAME_SHAPE,
+    RAM,
+    FilmedGame,
     Games,
     Outcome,
     Spec,
@@ -44,6 +48,7 @@ class AtariGames(Games):
             max_num_frames_per_episode=max_episode_frames,
             repeat_action_probability=env.sticky_actions,
             frameskip=FRAME_SKIP,
+            full_action_space=env.full_actions,
             noop_max=env.max_noops,
             stack_num=1,  # the policy stacks frames on its own device
             reward_clipping=False,  # it would lose the score
@@ -100,22 +105,35 @@ class AtariTask(Task):
     encoder: Callable[..., Any] | None = None
     objective: Callable[..., Any] | None = None
     half: bool = False
+    shaping: Callable[..., float] | None = None
 
     @cached_property
     def spec(self) -> Spec:
         names = self.make(1, 1, self.env.max_episode_frames).action_names
+        screen = HALVED_FRAME_SHAPE if self.half else ATARI_FRAME_SHAPE
         return Spec(
-            HALVED_FRAME_SHAPE if self.half else ATARI_FRAME_SHAPE,
-            ATARI_STACK,
+            RAM.frame_shape if self.env.ram else screen,
+            1 if self.env.ram else ATARI_STACK,
             len(names),
-            action_names=names,
+            RAM if self.env.ram else None,
+            names,
             encoder=self.encoder,
             objective=self.objective,
+            shaping=self.shaping,
             halved=self.half,
         )
 
-    def film(self, max_episode_frames: int) -> FilmedAtari:
+    def film(self, max_episode_frames: int) -> FilmedGame:
+        if self._needs_consoles:
+            return Consoles(self.env, 1, max_episode_frames, self.half)
         return FilmedAtari(self.env, max_episode_frames, self.half)
 
-    def make(self, count: int, threads: int, max_episode_frames: int) -> AtariGames:
+    def make(self, count: int, threads: int, max_episode_frames: int) -> AtariGames | Consoles:
+        if self._needs_consoles:
+            return Consoles(self.env, count, max_episode_frames, self.half)
         return AtariGames(self.env, count, threads, max_episode_frames, self.half)
+
+    @property
+    def _needs_consoles(self) -> bool:
+        env = self.env
+        return env.ram or env.mode is not None or env.difficulty is not None or needs_ram(self.shaping)

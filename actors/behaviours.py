@@ -67,11 +67,14 @@ class QBehaviour(Behaviour):
         )
         if noise is not None:
             self._generator = torch.Generator(online.device).manual_seed(int(rng.integers(2**63)))
-        value = online.objective.value
 
         def read(x: Tensor) -> tuple[Tensor, ...]:  # no method: the collector could free a graph in a cycle
             estimates = online.estimates(x, online.prepared(), noise)
-            return value(estimates), estimates, *([target.estimates(x, target.prepared())] if target else [])
+            return (
+                online.valued(estimates, x),
+                estimates,
+                *([target.estimates(x, target.prepared())] if target else []),
+            )
 
         self._policy = Policy(spec, envs, online, read, config.learner.cuda_graph)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from apexq_core.config import ActorsConfig
 from apexq_core.maths.returns import anneal
+from apexq_core.task import ILLEGAL
 
 
 def epsilons(config: ActorsConfig, actor: int, env_steps: int) -> np.ndarray:
@@ -20,9 +21,13 @@ def epsilons(config: ActorsConfig, actor: int, env_steps: int) -> np.ndarray:
 
 
 def epsilon_greedy(q: np.ndarray, epsilon: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
-    """An action for each row of `q` [G, A]."""
-    games, actions = q.shape
-    return np.where(rng.random(games) < epsilon, rng.integers(actions, size=games), q.argmax(axis=1))
+    """A legal action for each row of `q` [G, A]."""
+    (games, actions), illegal = q.shape, q <= ILLEGAL / 2
+    explores = rng.random(games) < epsilon
+    drawn = (
+        (rng.random(q.shape) - illegal).argmax(axis=1) if illegal.any() else rng.integers(actions, size=games)
+    )
+    return np.where(explores, drawn, q.argmax(axis=1))
 
 
 def sampled(log_probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:

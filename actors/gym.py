@@ -4,7 +4,7 @@ import math
 import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from actors.gym_contract import as_frames, copied, number, unpacked
+from actors.gym_contract import action_mask, as_frames, copied, legal_actions, number, unpacked
 from apexq_core.errors import BrokenContract, RunError
 from apexq_core.task import FilmedGame, Outcome, Spec, Task
 
@@ -25,6 +25,7 @@ class _Seen(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+    legal: np.ndarray | None = None
 
 
 class _Environment:
@@ -41,6 +42,8 @@ class _Environment:
             task.spec.observation,
         )
         self.env: Any = None
+        self.info: Any = {}  # the latest
+        self.logged: dict[str, float] = {}
         self.error: str | None = None  # in the latest call
         self._in_use, self._closed = threading.Lock(), False
         self._failures = self._good_steps = self._steps = 0
@@ -75,19 +78,30 @@ class _Environment:
         if self.env is None:
             self.env = self._factory()
             self._task.calls += 1
-        observation, _ = unpacked(self.env.reset(seed=self._seed), "reset", ("observation", "info"))
-        self._seed, self._steps, self._over = None, 0, False
-        return _Seen(copied(observation, self._space))
+        observation, self.info = unpacked(self.env.reset(seed=self._seed), "reset", ("observation", "info"))
+        self._seed, self._steps, self._over, self.logged = None, 0, False, {}
+        return _Seen(copied(observation, self._space), legal=self._legal())
+
+    def _legal(self) -> np.ndarray | None:
+        spec = self._task.spec
+        return (
+            legal_actions(action_mask(self.env, self.info), spec.actions, self._over) if spec.masked else None
+        )
 
     def _step(self, action: int) -> _Seen:
-        observation, reward, terminated, truncated, _ = unpacked(self.env.step(action), "step", _STEP)
+        observation, reward, terminated, truncated, self.info = unpacked(self.env.step(action), "step", _STEP)
         self._steps, self._good_steps = self._steps + 1, self._good_steps + 1
         terminated = bool(number(terminated, "terminated"))
         truncated = bool(number(truncated, "truncated")) or self._steps >= self._limit
         self._over = terminated or truncated
         if self._over or self._good_steps >= PROGRESS_STEPS:
             self._failures = 0
-        return _Seen(copied(observation, self._space), number(reward, "a reward"), terminated, truncated)
+        for name in self._task.log_info:
+            if name in self.info:
+                self.logged[name] = number(self.info[name], f"info[{name!r}]")
+        return _Seen(
+            copied(observation, self._space), number(reward, "a reward"), terminated, truncated, self._legal()
+        )
 
     def _fail(self, error: Exception) -> None:
         self._discard()
@@ -134,11 +148,24 @@ class GymGames(FilmedGame):
         for env in self._envs:
             env.close()
 
+    def mask(self) -> Any:
+        """The first environment's action mask, as it gives that, or None."""
+        return action_mask(self._envs[0].env, self._envs[0].info)
+
     def picture(self) -> np.ndarray:
         """What it draws or else what it shows: an image, or a square of its numbers with 0 as grey."""
         env, seen, values = self._envs[0].env, self._seen, self._shown
         if env.render_mode == "rgb_array":
             return np.asarray(env.render())
+        if seen.parts:  # its first image, if it has one
+            pieces = np.split(values, np.cumsum([part.seen.size for part in seen.parts]))
+            images = [
+                (part.seen, piece)
+                for part, piece in zip(seen.parts, pieces, strict=False)
+                if part.seen.has_image
+            ]
+            seen, values = images[0] if images else (seen._replace(dtype="float32"), values)
+        values = values.reshape(seen.shape)[-1] if len(seen.shape) == 4 else values.reshape(seen.shape)
         if seen.kind == "discrete":
             values = 9.0 * (values == np.array(seen.classes))
         if seen.dtype != "uint8":
@@ -151,22 +178,35 @@ class GymGames(FilmedGame):
         return pixels if pixels.shape[2] == 3 else pixels[..., -1:].repeat(3, axis=2)
 
     def _outcome(self, steps: list[_Seen]) -> Outcome:
-        observations, reward, *ends = zip(*steps, strict=True)
+        observations, reward, *ends, legal = zip(*steps, strict=True)
         self._shown, (terminated, truncated) = observations[0], np.array(ends, bool)
         errors = {index: env.error for index, env in enumerate(self._envs) if env.error}
         frames = as_frames(observations, self._seen)
-        return Outcome(frames, np.array(reward), terminated, truncated, np.zeros(len(steps)), errors)
+        if legal[0] is not None:
+            frames = np.concatenate([frames, np.array(legal)[:, None]], axis=2)
+        logged = [
+            env.logged
+            for env, over in zip(self._envs, terminated | truncated, strict=True)
+            if over and env.logged
+        ]
+        return Outcome(frames, np.array(reward), terminated, truncated, np.zeros(len(steps)), errors, logged)
 
 
 class GymTask(Task):
     def __init__(
-        self, factory: Callable[..., gymnasium.Env], spec: Spec, retries: int = 0, reusable: bool = True
+        self,
+        factory: Callable[..., gymnasium.Env],
+        spec: Spec,
+        retries: int = 0,
+        reusable: bool = True,
+        log_info: Sequence[str] = (),
     ) -> None:
+        self.log_info = log_info
         self.factory, self._spec, self.retries, self.reusable = factory, spec, retries, reusable
         self._made: list[GymGames] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GymTask, (self.factory, self.spec, self.retries, self.reusable)
+        return GymTask, (self.factory, self.spec, self.retries, self.reusable, self.log_info)
 
     @property
     def spec(self) -> Spec:

@@ -48,6 +48,7 @@ Q_LEARNING = When("algorithm", lambda name: not METHODS[name].on_policy)
 ON_POLICY = When("algorithm", lambda name: METHODS[name].on_policy)
 ON_RAY, PRIORITIZED = _is("runtime", "ray"), When("replay.prioritized")
 BUILT_IN = When("network.encoder", not_)
+SCREEN = (ATARI, When("env.ram", not_), BUILT_IN)  # the network takes Atari's frames itself
 EPSILON = (Q_LEARNING, When("network.noisy", not_))
 ANNEALED = (*EPSILON, _is("actors.exploration", "anneal"))
 SCALAR = (Q_LEARNING, When("network.atoms", not_))
@@ -60,6 +61,41 @@ LAMBDA = (*SCALAR, OWN_LOSS, When("learner.td_lambda", lambda value: value is no
 
 class EnvConfig(Section):
     id: str = key("pong", "An Atari game, a Gymnasium id or module:factory", resume=FIXED)
+    kwargs: dict[str, JsonValue] = key(
+        {}, "Arguments of the factory, or of `gymnasium.make`", NOT_ATARI, resume=FIXED, neutral={}
+    )
+    action_masks: bool = key(
+        False,
+        "Take only the actions that the environment says are legal, if it says",
+        NOT_ATARI,
+        resume=FIXED,
+    )
+    log_info: tuple[str, ...] = key(
+        (), "Numbers of `info` to log, as their last values in each episode", NOT_ATARI, incidental=True
+    )
+    full_actions: bool = key(
+        False, "All 18 actions, not just those that the game uses", ATARI, resume=FIXED, neutral=False
+    )
+    mode: Natural | None = key(
+        None, "The cartridge's game mode; null is its first", ATARI, resume=FIXED, neutral=None
+    )
+    difficulty: Natural | None = key(
+        None,
+        "The console's difficulty switches; null is the first setting",
+        ATARI,
+        resume=FIXED,
+        neutral=None,
+    )
+    ram: bool = key(
+        False,
+        "The agent sees the console's 128 bytes of memory, not the screen",
+        ATARI,
+        resume=FIXED,
+        neutral=False,
+    )
+    shaping: Factory | None = key(
+        None, "module:function that gives the reward to learn from; scores stay true", resume=REFILL
+    )
     sticky_actions: Annotated[Fraction, Field(lt=1)] = key(
         0.0, "Chance that the emulator repeats the last action, each frame", ATARI, resume=FIXED, neutral=0
     )
@@ -130,9 +166,9 @@ class NetworkConfig(Section):
         DIRECT,
         NOT_ATARI,
     )
-    input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", ATARI, BUILT_IN, neutral=1)
+    input_scale: Positive = key(1.0, "Pixels are multiplied by this over 255", *SCREEN, neutral=1)
     still_scale: Fraction = key(
-        1.0, "Further factor on a stack's mean frame; below 1, motion stands out", ATARI, BUILT_IN, neutral=1
+        1.0, "Further factor on a stack's mean frame; below 1, motion stands out", *SCREEN, neutral=1
     )
     head_init_scale: Positive = key(1.0, "Factor on the output layer's first weights")
 
@@ -208,8 +244,7 @@ class LearnerConfig(Section):
         0,
         "Each sampled state is moved by up to this many of its pixels",
         Q_LEARNING,
-        ATARI,
-        BUILT_IN,
+        *SCREEN,
         neutral=0,
     )
     double: bool = key(True, "The online network picks the bootstrap action", Q_LEARNING)
@@ -244,7 +279,7 @@ class LearnerConfig(Section):
         neutral=0,
     )
     precision: Precision = key(
-        "mixed", "mixed uses bfloat16 where the hardware has it", ATARI, BUILT_IN, neutral="float32"
+        "mixed", "mixed uses bfloat16 where the hardware has it", *SCREEN, neutral="float32"
     )
     cuda_graph: bool = key(True, "On CUDA, replay the update and the actors' pass as captured graphs")
     decode: Literal["arrival", "sampling"] = key(
@@ -345,6 +380,9 @@ class RecoveryConfig(Section):
 class Config(Section):
     algorithm: Algorithm = key("dqn", "dqn is the whole family, Ape-X and Rainbow included", resume=FIXED)
     seed: Natural = key(0, "Seeds the environments, the network and sampling")
+    init_from: Annotated[str, Field(min_length=1)] | None = key(
+        None, "A run folder whose best policy gives the first weights, where they fit", resume=FIXED
+    )
     runtime: Literal["ray", "serial"] = key("ray", "serial runs every role in one process")
     dashboard: bool = key(
         False, "Start Ray's dashboard with a local run", ON_RAY, neutral=False, incidental=True
@@ -391,11 +429,11 @@ class Config(Section):
     @property
     def halved(self) -> bool:
         """Whether Atari's frames are kept at half their size."""
-        return self._meets(ATARI, BUILT_IN, _is("network.torso", "compact"))
+        return self._meets(*SCREEN, _is("network.torso", "compact"))
 
     @property
     def shift(self) -> int:
-        return self.learner.shift if self._meets(ATARI, BUILT_IN) else 0
+        return self.learner.shift if self._meets(*SCREEN) else 0
 
     def _meets(self, *conditions: When) -> bool:
         return all(holds(attrgetter(switch)(self)) for switch, holds in conditions)
@@ -453,6 +491,7 @@ class Config(Section):
         """The keys that name a module to import, with their values."""
         names = {
             "env.id": self.env.id,
+            "env.shaping": self.env.shaping,
             "network.encoder": self.network.encoder,
             "learner.objective": self.learner.objective,
         }

@@ -1,5 +1,6 @@
 """What the roles say to each other and to the driver, apart from chunks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -119,6 +120,7 @@ class ActorStats:
     last_error: str = ""
     scores: list[float] = field(default_factory=list)  # of the latest episodes, unclipped
     update: int | None = None  # of the weights that it plays with
+    logged: list[Mapping[str, float]] = field(default_factory=list)  # env.log_info, of the latest episodes
 
 
 @dataclass(frozen=True)

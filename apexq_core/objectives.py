@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from apexq_core.config import Config
 from apexq_core.maths import td
-from apexq_core.task import Spec
+from apexq_core.task import ILLEGAL, Spec
 
 SMALL_REWARD = 0.01
 REACH = 100  # of a support that is not set, at first: all that rewards within [-1, 1] can add up to
@@ -65,6 +65,12 @@ class Objective(nn.Module):
     def value(self, estimates: Tensor) -> Tensor:
         """[B, A], which play is greedy on."""
         return self.rule.value(estimates) if hasattr(self.rule, "value") else estimates
+
+    def worst(self, estimates: Tensor) -> Tensor:
+        """What stands in for the estimate of an illegal action, so that no target picks that."""
+        if not getattr(self.rule, "logits", False):
+            return estimates.new_full((), ILLEGAL)
+        return ILLEGAL * torch.arange(estimates.shape[-1], device=estimates.device)
 
     def forward(self, batch: Batch, online: Estimator, target: Estimator) -> Loss:
         """With one number as the loss."""
@@ -140,6 +146,7 @@ class Histogram(TemporalDifference):
 
     UNIT, REACH = 2, 300  # returns at which the bins begin to widen, and at which they end
     SPREAD = 0.75  # in bins
+    logits = True
     places: Tensor
     returns: Tensor
     prior: Tensor
@@ -177,6 +184,7 @@ class Categorical(nn.Module):
     A support that is not set is stretched whenever the mean of a target falls outside it.
     """
 
+    logits = True
     support: Tensor
     stretch: Tensor | None
 

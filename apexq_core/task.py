@@ -1,6 +1,7 @@
 """What apexq needs from an environment."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -9,22 +10,42 @@ import numpy as np
 MAX_PLANES = 4
 
 
-class Observation(NamedTuple):
-    """What a Gymnasium environment shows. It is stored as a frame of one row: the bytes of its values."""
+class Part(NamedTuple):
+    """A leaf of a structured observation."""
 
-    kind: Literal["image", "vector", "discrete"]
+    path: tuple[str | int, ...]
+    space: Any  # Gymnasium's
+    seen: "Observation"
+
+
+class Observation(NamedTuple):
+    """What an environment shows. It is stored as a frame of one row: the bytes of its values.
+
+    One of `parts` is a vector of theirs, end to end. Of those, `flags` are one-hot.
+    """
+
+    kind: Literal["image", "vector", "discrete", "flags", "parts"]
     shape: tuple[int, ...]
     dtype: Literal["uint8", "float32", "int64"]
     classes: range = range(0)  # of a discrete one
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def has_image(self) -> bool:
+        return self.kind == "image" or any(part.seen.has_image for part in self.parts)
 
     @property
     def frame_shape(self) -> tuple[int, int]:
-        return 1, int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+        return 1, self.size * np.dtype(self.dtype).itemsize
 
     @property
     def channels_first(self) -> bool:
-        """Of an image: its first side could be channels, and its last could not."""
-        return len(self.shape) == 3 and self.shape[0] <= MAX_PLANES < self.shape[2]
+        """Of an image, or a stack of them: its first side could be channels, and its last could not."""
+        return len(self.shape) >= 3 and self.shape[-3] <= MAX_PLANES < self.shape[-1]
 
     def frames(self, observations: Any) -> np.ndarray:
         """[N, *shape] -> uint8 [N, 1, bytes]."""
@@ -44,6 +65,9 @@ class Spec:
     first_action: int = 0  # the environment's number for action 0
     encoder: Callable[[tuple[int, ...]], Any] | None = None  # the user's own; see network.encoder
     objective: Callable[..., Any] | None = None  # the user's own; see learner.objective
+    shaping: Callable[..., float] | None = None  # the user's own; see env.shaping
+    masked: bool = False  # whether a frame ends with a byte for each action, which is 1 if that is legal
+    left_out: tuple[str, ...] = ()  # the parts of its observations that are text
     halved: bool = False  # whether the frames are `halved` ones of those that users hold
 
     @property
@@ -53,6 +77,8 @@ class Spec:
         return self.observation or Observation("image", (self.stack, *shape), "uint8")
 
 
+ILLEGAL = -1e9  # the value of an action that is masked
+RAM = Observation("vector", (128,), "uint8")
 ATARI_FRAME_SHAPE = (84, 84)
 HALVED_FRAME_SHAPE = (44, 44)
 ATARI_STACK = 4
@@ -75,6 +101,8 @@ class Outcome(NamedTuple):
     truncated: np.ndarray  # [G] bool
     lives: np.ndarray  # [G]
     errors: Mapping[int, str] = {}  # of those that raised: they show the start of a new episode
+    logged: Sequence[Mapping[str, float]] = ()  # env.log_info, of each episode that has just ended
+    ram: np.ndarray | None = None  # [G, 128], where the emulator gives it
 
 
 class Games(Protocol):

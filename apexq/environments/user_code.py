@@ -2,10 +2,11 @@
 
 import importlib
 import pickle
+import secrets
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -17,6 +18,8 @@ from typing import Any, Self
 from apexq.environments.role_imports import ROLES
 from apexq_core.errors import BrokenContract, InputError
 from apexq_core.task import Task
+
+_GIVEN: dict[str, Callable[..., Any]] = {}
 
 
 def imported(module: str) -> ModuleType:
@@ -31,6 +34,29 @@ def imported(module: str) -> ModuleType:
     finally:
         sys.path.remove(folder)
         _extend_path([folder])
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """`module:name` for a factory that is given itself. One that no import finds is known to this process."""
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    if getattr(sys.modules.get(module), name, None) is not function:
+        known = (each for each, other in _GIVEN.items() if other is function)
+        module, name = "__main__", next(known, f"environment_{secrets.token_hex(4)}")
+        _GIVEN[name] = function
+    return f"{module}:{name}"
+
+
+def given(name: str) -> Any:
+    """What a name of the running program stands for now, or None for any other name."""
+    module, _, attribute = name.partition(":")
+    if module != "__main__":
+        return None
+    if (found := _GIVEN.get(attribute) or getattr(sys.modules[module], attribute, None)) is None:
+        raise InputError(
+            f"the environment {name} was defined by the program that trained it; "
+            f"define `{attribute}` as that factory here too, and use the run from Python"
+        )
+    return found
 
 
 def factory(key: str, name: str | None) -> Any:

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 from apexq.environments.names import did_you_mean
 from apexq.environments.own_networks import objective_settings
-from apexq.environments.tasks import idle_keys
+from apexq.environments.tasks import facts, idle_keys
 from apexq.settings import sizing
 from apexq.settings.machine import Machine
 from apexq.settings.scopes import declared, excluded_by, idle_text
 from apexq.settings.values import Settings, from_file, validate
-from apexq_core.config import ATARI, Config
+from apexq_core.config import Config
 from apexq_core.errors import InputError
 
 _FOLDER = Path(__file__).with_name("presets")
 DEFAULT_PRESET = "fast"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.yaml") if "." not in path.stem)
+GAME_KEYS = ("env.id", "env.kwargs", "env.action_masks")
 # One of these keys is meant to act, so it drops the preset's switch that would make it idle.
 GIVES_WAY = {
     "learner.n_step": "learner.td_lambda",
@@ -38,18 +39,15 @@ class FileLayer(Settings):
 def resolve(preset: str, layers: Sequence[Settings], machine: Machine, check: bool = True) -> Resolved:
     """Later layers win over earlier ones, and all of them over the preset."""
     chosen = {key: value for layer in layers for key, value in layer.items()}
-    device = chosen.get("learner.device", "auto")
-    variant = (
-        (machine.device if device == "auto" else device) if ATARI.holds(chosen.get("env.id", "")) else "gym"
-    )
-    base = preset_settings(preset, str(variant))
+    variant = _variant(chosen, machine)
+    base = preset_settings(preset, variant)
     algorithm = validate({"algorithm": chosen.get("algorithm", base.get("algorithm", "dqn"))}).algorithm
     if algorithm != base.get("algorithm", "dqn"):
         if preset != DEFAULT_PRESET:
             raise InputError(
                 f"the preset {preset} is not for algorithm={algorithm}; use --preset {algorithm}"
             )
-        base = preset_settings(algorithm, str(variant))
+        base = preset_settings(algorithm, variant)
     if chosen.get("network.encoder") or chosen.get(
         "learner.objective"
     ):  # a user's code may not suit a GPU's graph
@@ -62,14 +60,25 @@ def resolve(preset: str, layers: Sequence[Settings], machine: Machine, check: bo
     return sized(base, layers, machine, check)
 
 
+def _variant(chosen: Settings, machine: Machine) -> str:
+    env = validate({"env.action_masks": True} | {key: chosen[key] for key in GAME_KEYS if key in chosen}).env
+    if env.atari:
+        device = chosen.get("learner.device", "auto")
+        return machine.device if device == "auto" else str(device)
+    found = facts(env)
+    return "wrapped" if found.wraps_atari else "image" if found.kind == "image" else "gym"
+
+
 def preset_settings(preset: str, variant: str) -> Settings:
-    """A preset's differences from the defaults, for Atari on a "cpu" or on "cuda", or for "gym"."""
+    """A preset's differences from the defaults, for Atari on a "cpu", on "cuda" or "wrapped" by the user; or
+    for a "gym" task, or one that shows an "image"."""
     if preset not in PRESETS:
         hint = did_you_mean(preset, PRESETS) or f"; choose from {', '.join(PRESETS)}"
         raise InputError(f"unknown preset {preset!r}{hint}")
     # The capacity changes what is learned, so only a preset that says so fits it to the machine.
     settings: Settings = {key: "auto" for key in sizing.RULES if key != "replay.capacity"}
-    for name in (preset, f"all.{variant}", f"{preset}.{variant}"):
+    variants = ("gym", variant) if variant == "image" else (variant,)
+    for name in (preset, *(f"{owner}.{each}" for each in variants for owner in ("all", preset))):
         settings |= _shipped().get(name, {})
     return settings
 

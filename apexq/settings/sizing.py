@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from apexq.environments.tasks import facts
+from apexq.environments.tasks import Facts, facts
 from apexq.settings.machine import Machine
 from apexq.settings.scopes import excluded_by
 from apexq_core.chunk import Layout
@@ -24,13 +24,29 @@ GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
 MIRROR_SHARE = 0.4  # of the host's memory, at most, goes to decoded frames
 SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
+SLOW_STEP_SECONDS = 2e-3
+WAITING_ACTORS = 4  # share a core, where environments mostly wait
+TURN_SECONDS = 0.05  # about the longest that a step of all of an actor's slow environments takes
 MOST_THREADS = 8  # that an update gains from
 MAX_ROLLOUT_GAMES = 64  # in one actor; past this it makes several calls for a rollout
 
 
+def _facts(config: Config) -> Facts:
+    return facts(config.env, config.halved)
+
+
+def _is_slow(config: Config) -> bool:
+    """Whether one process of its environments would leave the learner mostly idle."""
+    return _facts(config).step_seconds > SLOW_STEP_SECONDS
+
+
+def actors_per_core(config: Config) -> int:
+    return WAITING_ACTORS if _is_slow(config) and _facts(config).waits else 1
+
+
 def _is_small(config: Config) -> bool:
     """Whether an update is too quick to gain from a GPU or from threads."""
-    return facts(config).nbytes < 1000
+    return _facts(config).nbytes < 1000
 
 
 def _learner_threads(config: Config, machine: Machine) -> int:
@@ -53,6 +69,10 @@ def _actor_device(config: Config, machine: Machine) -> str:
 def _actor_cores(config: Config, machine: Machine) -> int:
     if config.learner.device == "cuda":  # its thread mostly sleeps
         return machine.cores
+    if _is_slow(
+        config
+    ):  # each helps until the learner has a step's samples to train on, some 4 a millisecond
+        return min(machine.cores * actors_per_core(config), math.ceil(4000 * _facts(config).step_seconds))
     spare = max(1, machine.cores - config.learner.threads)
     return min(spare, (config.learner.threads + 1) // 2) if config.paced else spare
 
@@ -93,7 +113,9 @@ def _actor_threads(config: Config, machine: Machine) -> int:
 def _capacity(config: Config, machine: Machine) -> int:
     on_cpu = config.learner.device == "cpu"
     wanted = 300_000 if on_cpu and not config.windowed else 1_000_000
-    each = 2 * (_compressed_bytes(config) + ROW_BYTES) if on_cpu and config.windowed else facts(config).nbytes
+    each = (
+        2 * (_compressed_bytes(config) + ROW_BYTES) if on_cpu and config.windowed else _facts(config).nbytes
+    )
     fits = int(_mirror_bytes(config, machine) / (1.25 * each)) // 1000 * 1000
     return max(config.replay.warmup, min(wanted, fits))
 
@@ -110,6 +132,8 @@ def _actor_envs(config: Config, machine: Machine) -> int:
             _rollout_chunks(config), min(MAX_ROLLOUT_GAMES, _rollout_chunks(config) // actors.count)
         )
     wanted = 12 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
+    if _is_slow(config):
+        wanted = min(wanted, max(2, 2 ** int(math.log2(TURN_SECONDS / _facts(config).step_seconds))))
     return max(1, min(wanted, int(_unsent_steps(config) / (16 + config.lookahead))))
 
 
@@ -127,7 +151,7 @@ def _chunk_length(config: Config, machine: Machine) -> int:
 def _decode(config: Config, machine: Machine) -> str:
     if config.windowed and config.learner.device == "cpu":  # one block then gives a whole window
         return "sampling"
-    fits = _stored_frames(config) * facts(config).nbytes <= _mirror_bytes(config, machine)
+    fits = _stored_frames(config) * _facts(config).nbytes <= _mirror_bytes(config, machine)
     return "arrival" if fits else "sampling"
 
 
@@ -146,7 +170,7 @@ def _max_bytes(config: Config, machine: Machine) -> int:
 
 
 def _hang_seconds(config: Config, machine: Machine) -> float:
-    return float(max(15, round(5 * facts(config).slowest_seconds)))
+    return float(max(15, round(5 * _facts(config).slowest_seconds)))
 
 
 def _copies(config: Config) -> int:
@@ -214,7 +238,9 @@ def check_fits(config: Config, machine: Machine) -> None:
     if config.runtime == "serial":
         threads["actors.threads"] = actors.threads
     elif local_actors:
-        threads["actors.count × actors.threads"] = actors.count * actors.threads
+        threads["actors.count × actors.threads"] = -(
+            -actors.count * actors.threads // actors_per_core(config)
+        )
     for key, count in threads.items():
         if count > machine.cores:
             raise InputError(f"{key} asks for {count} CPU cores, but this process may use {machine.cores}")
@@ -234,7 +260,7 @@ def check_fits(config: Config, machine: Machine) -> None:
 def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], dict[str, float]]:
     """Rough bytes on the host and on the GPU, by the setting that would lower them."""
     learner, network = config.learner, config.network
-    stored, frame = _stored_frames(config), facts(config)
+    stored, frame = _stored_frames(config), _facts(config)
     chunk_bytes = Layout.of(config, frame.stack).frames * frame.nbytes
     compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
     size_key = "rollout.env_steps" if config.method.on_policy else "replay.capacity"
@@ -274,12 +300,12 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
 
 
 def _compressed_bytes(config: Config) -> float:
-    nbytes = facts(config).nbytes
+    nbytes = _facts(config).nbytes
     return max(min(nbytes + 8, 300), COMPRESSED_SHARE * nbytes)
 
 
 def _stored_frames(config: Config) -> int:
-    return config.chunk_slots * Layout.of(config, facts(config).stack).frames
+    return config.chunk_slots * Layout.of(config, _facts(config).stack).frames
 
 
 def _mirror_bytes(config: Config, machine: Machine) -> float:

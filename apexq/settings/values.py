@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from apexq.environments.names import parse_game
+from apexq.environments.user_code import name_of
 from apexq.settings.hints import unknown_key
 from apexq.settings.scopes import KEYS, excluded_by
 from apexq_core.config import Config
@@ -19,6 +20,7 @@ from apexq_core.keys import without_password
 
 Settings = dict[str, Any]
 
+KWARGS = "env.kwargs."
 MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES = 2**16, 20, 5000
 
 
@@ -149,6 +151,15 @@ def _layer(pairs: Iterable[tuple[str, Any]]) -> Settings:
         if key in settings:
             raise InputError(f"duplicate key {key}")
         settings[key] = value
+    if arguments := [key for key in settings if key.startswith(KWARGS)]:
+        whole = settings.get("env.kwargs", {})
+        settings["env.kwargs"] = (
+            whole | {key.removeprefix(KWARGS): settings.pop(key) for key in arguments}
+            if isinstance(whole, dict)
+            else whole
+        )
+    if callable(settings.get("env.id")):
+        settings["env.id"] = name_of(settings["env.id"])
     if "env.id" in settings:
         settings["env.id"], sticky = parse_game(str(settings["env.id"]))
         if sticky is not None:
@@ -159,7 +170,11 @@ def _layer(pairs: Iterable[tuple[str, Any]]) -> Settings:
 def _flatten(pairs: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in pairs:
         key = f"{prefix}{name}"
-        if key in KEYS or (key.startswith("objective.") and key.partition(".")[2].isidentifier()):
+        if (
+            key in KEYS
+            or key.startswith(KWARGS)
+            or (key.startswith("objective.") and key.partition(".")[2].isidentifier())
+        ):
             yield key, value
         elif key in SECTIONS and isinstance(value, Mapping | None):
             yield from _flatten((value or {}).items(), f"{key}.")

@@ -39,8 +39,8 @@ class ActorCritic(Network):
     def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
         return self.policy.inputs(frames, index)
 
-    def observed(self, observations: Tensor) -> Tensor:
-        return self.policy.observed(observations)
+    def observed(self, observations: Tensor, legal: Tensor | None = None) -> Tensor:
+        return self.policy.observed(observations, legal)
 
     def prepared(self) -> list[Tensor]:
         return self.policy.prepared()

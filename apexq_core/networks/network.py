@@ -33,8 +33,8 @@ class Network(nn.Module):
         """For the stacks `frames[index]`, or for all in order. Networks with one centre can share them."""
         raise NotImplementedError
 
-    def observed(self, observations: Tensor) -> Tensor:
-        """The inputs for states as users hold them, in operations that ONNX has."""
+    def observed(self, observations: Tensor, legal: Tensor | None = None) -> Tensor:
+        """The inputs for states as users hold them, and any masks [B, A], in operations that ONNX has."""
         raise NotImplementedError
 
     def prepared(self) -> list[Tensor]:
@@ -79,7 +79,10 @@ class HeadedNetwork(Network):
     centre: Tensor
 
     def preferences(self, x: Tensor, prepared: list[Tensor]) -> Tensor:
-        estimates = self.estimates(x, prepared)
+        return self.valued(self.estimates(x, prepared), x)
+
+    def valued(self, estimates: Tensor, x: Tensor) -> Tensor:
+        """[B, A], from the estimates for `x`."""
         return estimates if self.objective is None else self.objective.value(estimates)
 
     def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
@@ -150,7 +153,7 @@ class PixelNetwork(HeadedNetwork):
         """They are not scaled: the scales go into the first weights."""
         return gather_input(frames, index, self.centre, self.dtype).permute(0, 3, 1, 2)
 
-    def observed(self, observations: Tensor) -> Tensor:
+    def observed(self, observations: Tensor, legal: Tensor | None = None) -> Tensor:
         pixels = observations.float()
         if self._halved:  # as `task.halved` does
             pixels = F.pad((F.avg_pool2d(pixels, 2) + 0.5).floor(), [1] * 4)

@@ -5,18 +5,18 @@ from learner.optimizers import Adam
 from learner.soap import Soap, _rotated
 
 
-def descend(make, steps=300):
+def descend(make, steps=1000):
     """The loss that is left in a regression whose inputs are correlated, and differ 300 times in size."""
     torch.manual_seed(0)
     x = torch.randn(256, 12) * torch.logspace(-2, 0.5, 12) @ torch.linalg.qr(torch.randn(12, 12)).Q
     y, weight = x @ torch.randn(12, 5), torch.zeros(5, 12, requires_grad=True)
-    optimizer = make([weight], 0.05, 1e-8)
+    optimizer = make([weight], 0.02, 1e-8)
     for step in range(1, steps + 1):
-        optimizer.lr.fill_(0.05 * (1 - step / steps))
-        loss = (x @ weight.T - y).square().mean()
+        rows = torch.randint(len(x), [16])
+        loss = (x[rows] @ weight.T - y[rows]).square().mean()
         optimizer.step(list(torch.autograd.grad(loss, [weight])))
         optimizer.between_steps(step)
-    return loss.item(), optimizer, x
+    return (x @ weight.T - y).square().mean().item(), optimizer, x
 
 
 def test_it_finds_the_inputs_axes_and_so_outruns_adam():

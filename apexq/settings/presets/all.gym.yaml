@@ -1,5 +1,6 @@
 # What every preset changes for an environment that is not Atari: no Atari protocol, and a small task's sizes.
 env:
+  action_masks: true
   max_noops: 0
   life_loss_terminal: false
   clip_rewards: false
