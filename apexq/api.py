@@ -6,6 +6,7 @@ that this user has not used before.
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from apexq.storage.outputs import output_file
 from apexq_core.errors import InputError
 
 if TYPE_CHECKING:
+    from apexq.experiments.report import Report
     from apexq.playing.agent import Agent
     from apexq.playing.export import GreedyPolicy
     from apexq.settings.resolve import Resolved
@@ -51,11 +53,11 @@ def train(
     Raises InputError before training starts, or RunError if the run fails. Ctrl-C saves first, and
     then raises KeyboardInterrupt.
     """
-    from apexq.training import launch
+    from apexq.training import launch, provenance
 
-    return launch.train(
-        preset, _layers(game, overrides, config), None if out is None else _path(out), address, quiet
-    )
+    layers, options = _layers(game, overrides, config), {"config": config, "out": out, "address": address}
+    call = provenance.Call(["train", game], {"preset": preset} | options, layers[-1])
+    return launch.train(preset, layers, None if out is None else _path(out), address, quiet, call)
 
 
 def resume(
@@ -98,13 +100,17 @@ def evaluate(
     *,
     episodes: int = 30,
     checkpoint: "Choice" = "best",
+    keep: bool = True,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Play fresh games with a run's policy. Returns their scores, the protocol, and predicted values."""
+    """Play fresh games with a run's policy. Returns their scores, the protocol, and predicted values.
+
+    `checkpoint` is "best", "latest" or the frames of a kept policy. With `keep`, reports use the result.
+    """
     agent = _agent(run, overrides, checkpoint, trust, episodes)
     from apexq.playing.evaluation import evaluate
 
-    return evaluate(agent)
+    return evaluate(agent, keep)
 
 
 def video(
@@ -145,12 +151,32 @@ def load_policy(run: PathLike, *, checkpoint: "Choice" = "best", trust: bool = F
     return GreedyPolicy(agent)
 
 
-def report(runs: PathLike | Sequence[PathLike], out: PathLike) -> None:
-    """Write one .html page, or a .csv table, for run folders or folders of them. They may be live."""
-    from apexq.experiments.report import write_report
+def report(
+    runs: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    *,
+    figures: PathLike | None = None,
+    format: str = "svg",
+    by: str | Sequence[str] = (),
+    published: str | Sequence[str] | None = None,
+) -> "Report":
+    """Compare run folders, or folders of them, which may be live. A notebook displays the result.
 
-    with output_file(out, ".html", ".csv") as path:
-        write_report([runs] if isinstance(runs, str | os.PathLike) else runs, path)
+    `out` is an .html page or a .csv table. The folder `figures` gets each figure, as "svg" or "pdf", and its
+    curves. `by` has the keys that make the groups, and `published` the agents whose curves are drawn too.
+    """
+    from apexq.experiments.report import FORMATS, Report
+
+    if format not in FORMATS:
+        raise InputError(f"format={format!r}: should be {' or '.join(FORMATS)}")
+    with nullcontext() if out is None else output_file(out, ".html", ".csv") as path:
+        places = [runs] if isinstance(runs, str | os.PathLike) else runs
+        made = Report(places, _names(by), None if published is None else _names(published))
+        if path is not None:
+            made.write(path)
+    if figures is not None:
+        made.write_figures(_path(figures), format)
+    return made
 
 
 def sweep(
@@ -197,6 +223,11 @@ def resolved(
 
 def _path(path: PathLike) -> Path:
     return Path(path).expanduser()
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    texts = [given] if isinstance(given, str) else given
+    return [name.strip() for text in texts for name in text.split(",")]
 
 
 def _agent(

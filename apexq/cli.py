@@ -20,7 +20,11 @@ _address = click.option(
 )
 _redis = click.option("--redis-url", metavar="URL", help="Ask this Redis. Default: $APEXQ_REDIS_URL.")
 _checkpoint = click.option(
-    "--checkpoint", type=click.Choice(["best", "latest"]), default="best", show_default=True
+    "--checkpoint",
+    default="best",
+    show_default=True,
+    metavar="best|latest|FRAMES",
+    help="FRAMES names a policy that checkpoint.policy_every_frames has kept.",
 )
 _trust = click.option("--trust", is_flag=True, help="Allow the code that RUN names, from now on.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -77,6 +81,9 @@ def config(words: Sequence[str], preset: str, config: str | None) -> None:
 @cli.command("eval")
 @click.argument("run")
 @click.option("--episodes", type=int, default=30, show_default=True, help="Episodes to play.")
+@click.option(
+    "--keep/--no-keep", default=True, show_default=True, help="Keep the result in RUN, for reports."
+)
 @_checkpoint
 @_trust
 @_json
@@ -127,11 +134,26 @@ def export(run: str, out: str, **options: Any) -> None:
 
 @cli.command()
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
-@click.option("--out", required=True, metavar="FILE", help="An .html page or a .csv table.")
-def report(runs: Sequence[str], out: str) -> None:
+@click.option("--out", metavar="FILE", help="An .html page or a .csv table.")
+@click.option("--figures", metavar="FOLDER", help="For each figure as a file, and its curves as CSV.")
+@click.option("--format", type=click.Choice(["svg", "pdf"]), help="Of those files.  [default: svg]")
+@click.option("--by", multiple=True, metavar="KEY,...", help="Group by keys, preset, version, folder or run.")
+@click.option("--published", multiple=True, metavar="AGENT,...", help="Whose curves to draw too; all; none.")
+def report(
+    runs: Sequence[str],
+    out: str | None,
+    figures: str | None,
+    format: str | None,
+    by: Sequence[str],
+    published: Sequence[str],
+) -> None:
     """Compare runs. A RUN may also be a folder of runs, and may be live."""
-    api.report(runs, out)
-    click.echo(f"Wrote {out}")
+    if figures is None and (out is None or format):
+        raise InputError(
+            "--format needs --figures FOLDER" if format else "give --out FILE or --figures FOLDER"
+        )
+    api.report(runs, out, figures=figures, format=format or "svg", by=by, published=published or None)
+    click.echo(f"Wrote {' and '.join(each for each in (out, figures) if each is not None)}")
 
 
 @cli.command()
@@ -170,6 +192,7 @@ def status(run: str, redis_url: str | None, as_json: bool, words: Sequence[str])
     best, ending = now["best_evaluation"], now.get("stopped_by") or now.get("error", "").partition("\n")[0]
     rows = {"run": now["run"], "status": now["status"] + (ending and f" ({ending})")} | now["shown"]
     rows |= {"best score": f"{best['mean']:,.1f}" if best else "-"}
+    rows |= {name: now[name] for name in ("dashboard", "curves") if name in now}
     for name, value in rows.items():
         click.echo(f"{name:<12}{value}")
 

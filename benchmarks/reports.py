@@ -1,6 +1,7 @@
 """Run folders with made-up metrics, at the size of real ones."""
 
 import json
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,9 @@ def made_up_run(path: Path, config: Config, lines: int, final_score: float) -> N
             "frames": FRAMES * at // lines,
             "actor_wait": 0.3,
             "learner_wait": 0,
+            "loss": rng.uniform(0.8, 1) / (1 + 9 * at / lines),
+            "mean_q": rng.uniform(0.9, 1) * at / lines,
+            "learning_rate": config.learner.lr * (1 - 0.7 * at / lines),
         }
         if (left := lines - at) % 4 == 0:
             mean = final_score - abs(final_score) * left / lines * rng.uniform(0.5, 1)
@@ -49,9 +53,11 @@ def report_seconds(folder: Path, lines: int) -> dict[str, float]:
             made_up_run(
                 folder / f"{game}-{seed}", config.model_copy(update={"seed": seed}), lines, 1000 + seed
             )
+    before = sum(os.times()[2:4])
     seconds, _ = command("report", folder, "--out", folder / "report.html")
     return {
         "seconds": seconds,
+        "cpu_seconds": sum(os.times()[2:4]) - before,
         "metrics_megabytes": sum(path.stat().st_size for path in folder.glob("*/metrics.jsonl")) / 1e6,
         "page_megabytes": (folder / "report.html").stat().st_size / 1e6,
     }

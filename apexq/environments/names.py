@@ -6,9 +6,15 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING, TypeVar
 
 from apexq_core.config import OWN_ENVIRONMENT
 from apexq_core.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Scores = TypeVar("Scores", float, "np.ndarray")
 
 TWO_PLAYER = {"combat", "joust", "maze_craze", "warlords"}  # ALE ships these but cannot score them
 STICKY_BY_VERSION = {"0": 0.25, "4": 0.0, "5": 0.25}  # as Gymnasium registers them
@@ -62,6 +68,10 @@ def _published() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 
+def random_and_human(game: str) -> tuple[float, float] | None:
+    return _published().get(game)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f"; did you mean {nearest}?" if (nearest := _nearest(word, choices)) else ""
 
@@ -73,8 +83,11 @@ def _nearest(word: str, choices: Iterable[str]) -> str | None:
 
 def human_normalized(game: str, score: float) -> float | None:
     """0 is random play and 1 a human's (Wang et al., 2016). None outside the usual 57 games."""
-    if game not in _published():
-        return None
+    return normalized(game, score) if game in _published() else None
+
+
+def normalized(game: str, score: Scores) -> Scores:
+    """As `human_normalized`, of one of those games. It takes an array too."""
     random, human = _published()[game]
     return (score - random) / (human - random)
 

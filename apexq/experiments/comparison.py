@@ -1,10 +1,8 @@
-"""Reads runs, and groups those that differ only in their seed or game."""
+"""Reads runs, and finds the count of frames at which they are compared."""
 
-import json
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from statistics import median, median_low
 from typing import Any
@@ -12,54 +10,57 @@ from typing import Any
 import numpy as np
 
 from apexq.environments.names import human_normalized
+from apexq.monitoring.history import FRAMES, MEAN, History
 from apexq.monitoring.terminal import bottleneck
+from apexq.playing.protocol import described, protocol
 from apexq.settings import values as settings
-from apexq.settings.scopes import declared
-from apexq.settings.values import Settings
+from apexq.storage.records import Line
 from apexq.storage.run_folder import RunFolder
 from apexq_core.errors import InputError
 
-RATE_LINES = 100  # of each run's metrics, for its throughput
 IDLE = "n/a"  # stands for a setting that does not apply to a run
 NEAR = 0.05  # an evaluation within this share of a count of frames is taken to be at it
 
 
-@dataclass
 class Run:
-    name: str
-    folder: RunFolder
-    settings: Settings  # those that apply
-    sized: set[str]  # to the machine
+    def __init__(self, path: Path, name: str) -> None:
+        """Reads all that a report needs, so that what cannot be read shows here."""
+        self.name, folder = name, RunFolder(path)
+        self.config = settings.validate(folder.settings())
+        self.game, self.protocol = self.config.env.id, described(protocol(self.config))
+        self.settings = settings.in_force(self.config)
+        self.sized = {key for key, value in folder.auto().items() if self.settings.get(key) == value}
+        self.sized.discard("replay.capacity")  # which changes what is learned
+        self.starts = folder.starts()
+        self.provenance = _provenance(self.starts)
+        self.preset = self.provenance["preset"]
+        self.history = History.read(folder.metrics)
+        self.kept = self._take_in(list(folder.evaluations.read().values()))
+        self.figures = self._figures(folder)
 
-    @classmethod
-    def read(cls, path: Path, name: str) -> "Run":
-        folder = RunFolder(path)
-        values = settings.in_force(settings.validate(folder.settings()))
-        sized = {key for key, value in folder.auto().items() if values.get(key) == value} - {
-            "replay.capacity"
-        }
-        run = cls(name, folder, values, sized)
-        run.figures  # noqa: B018 - so that what cannot be read shows here
-        return run
+    def _take_in(self, results: list[Line]) -> list[Line]:
+        """Those of `apexq eval`, as rows of a table. Under the run's own protocol they join its curve."""
+        rows, counting = [], {}
+        for result in sorted(results, key=lambda each: (each["updates"], len(each["scores"]))):
+            rows.append(
+                result | {"protocol": described(result["protocol"]), "episodes": len(result["scores"])}
+            )
+            if rows[-1]["protocol"] == self.protocol and result["frames"] and self.history.take_in(result):
+                counting[result["updates"]] = rows[-1]
+        return [row | {"counts": counting.get(row["updates"]) is row} for row in rows]
 
-    @property
-    def game(self) -> str:
-        return self.settings["env.id"]
-
-    @cached_property
-    def figures(self) -> dict[str, Any]:
-        """Its row of the table, and its `curve`: the frames, seconds and score of each evaluation."""
-        summary, lines = self.folder.summary(), self.folder.metrics.thinned(RATE_LINES)
-        scores = [line["evaluation"] for line in lines if "evaluation" in line]
-        curve = np.array([[each["frames"], each["seconds"], each["mean"]] for each in scores]).reshape(-1, 3)
-        score, status = scores[-1]["mean"] if scores else None, self.folder.status(summary)
-        training = [line for line in lines if line["updates_per_second"] and line["loss"] is not None]
+    def _figures(self, folder: RunFolder) -> dict[str, Any]:
+        """Its row of the table."""
+        summary, scores = folder.summary(), self.history.evaluations[:, MEAN]
+        score, status = float(scores[-1]) if len(scores) else None, folder.status(summary)
+        training = [
+            line for line in self.history.lines if line["updates_per_second"] and line["loss"] is not None
+        ]
         rates = {
             key: median(line[key] for line in training) if training else None
             for key in ("frames_per_second", "updates_per_second", "actor_wait", "learner_wait", "loss")
         }
         return {
-            "curve": curve,
             "status": "running" if status == "starting" else status,
             "score": score,
             "human_normalized": None if score is None else human_normalized(self.game, score),
@@ -84,49 +85,29 @@ def find_runs(places: Sequence[str | os.PathLike[str]]) -> tuple[list[Run], dict
     for path in paths.values():
         name = str(path.relative_to(root))
         try:
-            runs.append(Run.read(path, name))
+            runs.append(Run(path, name))
         except (InputError, OSError) as error:
             unread[name] = str(error)
-        except (LookupError, TypeError, ValueError) as error:
-            unread[name] = f"its metrics or summary are not a run's ({error!r})"
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            unread[name] = f"its metrics or records are not a run's ({error!r})"
     if not runs:
         raise InputError(next(iter(unread.values())))
     _mark_sized(runs)
     return runs, unread
 
 
-def differing_keys(runs: Sequence[Run]) -> list[str]:
-    values: dict[str, set[str]] = {}
-    for run in runs:
-        for key, value in run.settings.items():
-            decays = key == "stop.frames" and run.settings["learner.lr_decay"]
-            if decays or not (key in ("seed", "env.id") or declared(key).incidental):
-                values.setdefault(key, set()).add(json.dumps(value))
-    return [key for key, found in values.items() if len(found) > 1]
-
-
-def variants(runs: Sequence[Run], keys: Sequence[str]) -> list[list[Run]]:
-    """Runs with the same values of `keys`."""
-    groups: dict[str, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(json.dumps([run.settings.get(key, IDLE) for key in keys]), []).append(run)
-    return list(groups.values())
-
-
 def common_frames(groups: Iterable[Sequence[Run]]) -> float | None:
     """Where groups of one game's runs are compared: as far as each group's finished runs have come, but for
     any that are under half as long as is usual there. With none finished, as far as the others have."""
     scored = [
-        [
-            run.figures
-            for run in group
-            if run.figures["score"] is not None and run.figures["status"] != "failed"
-        ]
+        [run for run in group if run.figures["score"] is not None and run.figures["status"] != "failed"]
         for group in groups
     ]
-    finished = [[each for each in group if each["status"] == "finished"] for group in scored]
+    finished = [[run for run in group if run.figures["status"] == "finished"] for group in scored]
     reaches = [
-        [each["curve"][-1, 0] for each in group] for group in (finished if any(finished) else scored) if group
+        [run.history.evaluations[-1, FRAMES] for run in group]
+        for group in (finished if any(finished) else scored)
+        if group
     ]
     return min(
         (frames for group in reaches for frames in group if frames >= median_low(group) / 2), default=None
@@ -135,7 +116,7 @@ def common_frames(groups: Iterable[Sequence[Run]]) -> float | None:
 
 def score_at(run: Run, frames: float | None) -> float | str:
     """Its score at that point, or why it has none."""
-    at, _, scores = run.figures["curve"].T
+    at, scores = run.history.evaluations[:, [FRAMES, MEAN]].T
     if run.figures["status"] == "failed":
         return "it failed"
     if frames is None or not len(at):
@@ -149,6 +130,26 @@ def score_at(run: Run, frames: float | None) -> float | str:
         if at[0] > frames
         else float(np.interp(frames, at, scores))
     )
+
+
+def _provenance(starts: Sequence[Line]) -> dict[str, str | None]:
+    """Each is None if the run does not record it. What changed with a resume is given in turn."""
+
+    def in_turn(texts: Iterable[str | None]) -> str | None:
+        return "; then ".join(text for text, _ in itertools.groupby(texts) if text) or None
+
+    return {
+        "preset": in_turn(start["preset"] for start in starts),
+        "version": in_turn(start["versions"]["apexq"] for start in starts),
+        "command": " && ".join(start["command"] for start in starts) or None,
+        "hardware": in_turn(_hardware(start["hardware"]) for start in starts),
+    }
+
+
+def _hardware(machine: Line) -> str:
+    parts = [f"{machine['cores']} cores of {machine['cpu']}", f"{machine['memory_bytes'] / 1e9:.0f} GB"]
+    cluster = None if machine["cluster_cores"] is None else "on a cluster"
+    return ", ".join(filter(None, [*parts, machine["gpu"], cluster]))
 
 
 def _mark_sized(runs: Sequence[Run]) -> None:

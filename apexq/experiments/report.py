@@ -1,162 +1,168 @@
-"""`apexq report`: runs as one self-contained page, or as a table."""
+"""`apexq report`: runs as one self-contained page, as a table, or as figures and their numbers."""
 
 import csv
-import json
+import html
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from statistics import fmean
-from typing import Any
-
-import jinja2
+from urllib.parse import quote
 
 from apexq.console import warn
-from apexq.environments.names import human_normalized
-from apexq.experiments import charts
-from apexq.experiments.comparison import (
-    IDLE,
-    Run,
-    common_frames,
-    differing_keys,
-    find_runs,
-    score_at,
-    variants,
-)
-from apexq_core.maths.statistics import interquartile_mean_across
+from apexq.experiments import published
+from apexq.experiments.across_games import AcrossGames, improvements
+from apexq.experiments.comparison import common_frames, find_runs, score_at
+from apexq.experiments.each_game import SCHEDULES, Game, metric_charts
+from apexq.experiments.groups import differing_keys, grouped, shown
+from apexq.monitoring import pages
+from apexq.monitoring.charts import POINTS, Chart, Intervals
+from apexq.storage.outputs import output_file
 
-# Okabe and Ito's colours, which people with a colour deficiency can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f")
-LABEL_KEYS = 3  # a variant is named by its settings if so few differ
+FORMATS = ("svg", "pdf")
 
 
-def write_report(places: Sequence[str | os.PathLike[str]], path: Path) -> None:
-    runs, unread = find_runs(places)
-    for name, reason in unread.items():
-        warn(f"{name} is left out: {reason}")
-    keys = differing_keys(runs)
-    groups = variants(runs, keys)
-    for game in {run.game for run in runs}:
-        frames = common_frames([run for run in group if run.game == game] for group in groups)
-        for run in (run for run in runs if run.game == game):
-            score = score_at(run, frames)
-            run.figures["compared_at_frames"] = frames and int(frames)
-            run.figures["compared_score"], run.figures["left_out"] = (
-                (None, score) if isinstance(score, str) else (score, None)
-            )
-    if path.suffix == ".csv":
-        _write_table(runs, unread, keys, path)
-    else:
-        path.write_text(_page(groups, unread, keys), encoding="utf-8", errors="replace")
+class Report:
+    """The runs as they stood when it was made. A notebook displays it."""
+
+    def __init__(
+        self,
+        places: Sequence[str | os.PathLike[str]],
+        by: Sequence[str] = (),
+        agents: Sequence[str] | None = None,
+    ) -> None:
+        self._agents = published.chosen(agents)
+        self._runs, self._unread = find_runs(places)
+        self._groups, self._keys = grouped(self._runs, by), differing_keys(self._runs)
+        self._made = time.strftime("%Y-%m-%d %H:%M %Z")
+        for name, reason in self._unread.items():
+            warn(f"{name} is left out: {reason}")
+        for game in {run.game for run in self._runs}:
+            frames = common_frames([run for run in g.runs if run.game == game] for g in self._groups)
+            for run in (run for run in self._runs if run.game == game):
+                score = score_at(run, frames)
+                run.figures["compared_at_frames"] = frames and int(frames)
+                run.figures["compared_score"], run.figures["left_out"] = (
+                    (None, score) if isinstance(score, str) else (score, None)
+                )
+        sticky = {run.config.env.sticky_actions for run in self._runs if run.config.env.atari}
+        self._note = "" if sticky <= {published.STICKY_ACTIONS} else " (sticky actions)"
+
+    def __repr__(self) -> str:
+        return f"<apexq report of {len(self._runs)} runs>"
+
+    def _repr_html_(self) -> str:
+        """In a frame, which keeps its styles from the notebook's."""
+        style = "width: 100%; height: 80vh; min-height: 500px; border: 0"
+        page = html.escape(self._page)
+        return f'<iframe sandbox title="apexq report" style="{style}" srcdoc="{page}"></iframe>'
+
+    def write(self, path: Path) -> None:
+        """The table if `path` ends in .csv, and otherwise the page."""
+        if path.suffix == ".csv":
+            _write_rows(self._table(), path)
+        else:
+            path.write_text(self._page, encoding="utf-8")
+
+    def write_figures(self, folder: Path, form: str) -> None:
+        from apexq.monitoring import drawing
+
+        for name, chart in self._charts().items():
+            with output_file(folder / f"{name}.{form}", f".{form}") as path:
+                drawing.save(drawing.figure(chart), path)
+            with output_file(folder / f"{name}.csv", ".csv") as path:
+                _write_rows(chart.rows(), path)
+        with output_file(folder / "protocols.csv", ".csv") as path:
+            _write_rows(self._protocols(), path)
+
+    @cached_property
+    def _games(self) -> list[Game]:
+        names = sorted({run.game for run in self._runs})
+        return [Game.of(name, self._groups, self._agents, self._note) for name in names]
+
+    @cached_property
+    def _across(self) -> AcrossGames:
+        return AcrossGames.of(self._groups, self._agents, self._note)
+
+    @cached_property
+    def _improvements(self) -> Intervals | None:
+        return improvements(self._groups)
+
+    @cached_property
+    def _page(self) -> str:
+        left_out = {run.name: run.figures["left_out"] for run in self._runs if run.figures["left_out"]}
+        return pages.render(
+            "experiments/report.html",
+            runs=[(group, run) for group in self._groups for run in group.runs],
+            keys=self._keys,
+            left_out=left_out | self._unread,
+            groups=self._groups,
+            across=self._across,
+            improvements=self._improvements,
+            games=self._games,
+            schedules=metric_charts(self._groups, SCHEDULES),
+            sources=self._sources(),
+            other_protocol=bool(self._note),
+            points=POINTS,
+            made=self._made,
+        )
+
+    def _charts(self) -> dict[str, Chart | Intervals]:
+        """By the names of their files."""
+        across = self._across
+        charts: dict[str, Chart | Intervals] = {**across.final, **across.curves, **across.profiles}
+        charts |= across.beside_published | metric_charts(self._groups, SCHEDULES)
+        charts |= {"improvement": self._improvements} if self._improvements else {}
+        for game in self._games:
+            start = f"games/{quote(game.name, safe='')}-"
+            charts |= {start + name: chart for name, chart in (game.scores | game.learning).items()}
+        return charts
+
+    def _sources(self) -> dict[published.Source, list[str]]:
+        """Of the published curves that are drawn, with their agents."""
+        charts = [chart for chart in self._charts().values() if isinstance(chart, Chart)]
+        drawn = {each.label for chart in charts for each in chart.series if each.kind == "published"}
+        sources: dict[published.Source, list[str]] = {}
+        for agent in (agent for agent in self._agents if agent + self._note in drawn):
+            sources.setdefault(published.SOURCES[agent][0], []).append(agent)
+        return sources
+
+    def _protocols(self) -> list[dict[str, object]]:
+        ours = [(group.label, "; or ".join(group.protocols), "These runs") for group in self._groups]
+        theirs = [
+            (agent, f"Sticky actions. {source.scores}", source.credit)
+            for source, agents in self._sources().items()
+            for agent in agents
+        ]
+        levels = [("human, random", "No-op starts", "Wang et al., 2016")]
+        return [
+            dict(zip(("curve", "protocol", "source"), row, strict=True)) for row in ours + theirs + levels
+        ]
+
+    def _table(self) -> list[dict[str, object]]:
+        labels = {run.name: group.label for group in self._groups for run in group.runs}
+        rows = [
+            {"run": run.name, "game": run.game, "seed": run.settings["seed"]}
+            | {key: shown(run, key) for key in self._keys}
+            | run.figures
+            | {"group": labels[run.name], "protocol": run.protocol}
+            | run.provenance
+            for run in self._runs
+        ]
+        return rows + [
+            {"run": name, "status": "unreadable", "left_out": why} for name, why in self._unread.items()
+        ]
 
 
-def _write_table(runs: list[Run], unread: dict[str, str], keys: list[str], path: Path) -> None:
-    rows = [
-        {"run": run.name, "game": run.game, "seed": run.settings["seed"]}
-        | {key: _setting(run.settings.get(key, IDLE)) for key in keys}
-        | {name: value for name, value in run.figures.items() if name != "curve"}
-        for run in runs
-    ]
-    rows += [{"run": name, "status": "unreadable", "left_out": reason} for name, reason in unread.items()]
+def _write_rows(rows: Iterable[Mapping[str, object]], path: Path) -> None:
+    first, *others = rows
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
+        writer = csv.DictWriter(file, list(first))
         writer.writeheader()
-        writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+        writer.writerows({name: _inert(value) for name, value in row.items()} for row in (first, *others))
 
 
 def _inert(value: object) -> object:
     """A spreadsheet would take some texts for formulas."""
     formula = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value[:1].isspace())
     return f"'{value}" if formula else value
-
-
-def _setting(value: object) -> object:
-    number = isinstance(value, int | float) and not isinstance(value, bool)
-    return value if number or isinstance(value, str) else json.dumps(value)
-
-
-def _page(members: list[list[Run]], unread: dict[str, str], keys: list[str]) -> str:
-    runs = [run for group in members for run in group]
-    groups = [_variant(number, group, keys) for number, group in enumerate(members)]
-    games = [_game(name, groups) for name in sorted({run.game for run in runs})]
-    bars = [
-        value
-        for group in groups
-        if group["iqm"] is not None
-        for value in (group["iqm"], *(group["interval"] or ()))
-    ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("apexq.experiments", ""),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["show"] = lambda value, form=",.6g": "–" if value is None else format(value, form)
-    environment.filters["setting"] = _setting
-    return environment.get_template("report.html").render(
-        runs=runs,
-        keys=keys,
-        left_out={run.name: run.figures["left_out"] for run in runs if run.figures["left_out"]} | unread,
-        variants=groups,
-        games=games,
-        iqm_range=(min([0, *bars]), max([1, *bars])),
-        box=charts,
-        made=time.strftime("%Y-%m-%d %H:%M %Z"),
-    )
-
-
-def _variant(number: int, runs: list[Run], keys: list[str]) -> dict[str, Any]:
-    by_game: dict[str, list[float]] = {}
-    for run in runs:
-        score = run.figures["compared_score"]
-        if score is not None and (normalized := human_normalized(run.game, score)) is not None:
-            by_game.setdefault(run.game, []).append(normalized)
-    iqm, interval = interquartile_mean_across(list(by_game.values())) if by_game else (None, None)
-    values = ", ".join(f"{key}={_setting(runs[0].settings.get(key, IDLE))}" for key in keys)
-    return {
-        "label": (values or "all runs") if len(keys) <= LABEL_KEYS else f"settings {number + 1}",
-        "colour": COLOURS[number] if number < len(COLOURS) else f"hsl({number * 137 % 360} 60% 45%)",
-        "runs": runs,
-        "iqm": iqm,
-        "interval": interval,
-        "scored_games": len(by_game),
-        "scored_runs": sum(map(len, by_game.values())),
-    }
-
-
-def _game(name: str, groups: list[dict[str, Any]]) -> dict[str, Any]:
-    legend, curves = [], []
-    for group in groups:
-        scored = [
-            run.figures for run in group["runs"] if run.game == name and run.figures["score"] is not None
-        ]
-        compared = [each for each in scored if not each["left_out"]]
-        if compared:
-            score, frames = (
-                fmean(each["compared_score"] for each in compared),
-                compared[0]["compared_at_frames"],
-            )
-            legend.append(group | {"seeds": len(compared), "score": score, "frames": frames})
-        if scored:
-            curves.append(
-                (
-                    group["colour"],
-                    [each["curve"] for each in compared + [each for each in scored if each["left_out"]]],
-                    len(compared),
-                )
-            )
-    if not curves:
-        return {"name": name, "legend": [], "charts": []}
-    longest = max(curve[-1, 1] for _, seeds, _ in curves for curve in seeds)
-    unit, size = ("hours", 3600) if longest > 7200 else ("minutes", 60) if longest > 120 else ("seconds", 1)
-    drawn = [
-        charts.chart(
-            [
-                (colour, [charts.Curve(c[:, column] / by, c[:, 2]) for c in seeds], pooled)
-                for colour, seeds, pooled in curves
-            ],
-            label,
-        )
-        for column, by, label in ((0, 1, "frames"), (1, size, f"wall-clock {unit}"))
-    ]
-    return {"name": name, "legend": legend, "charts": drawn}

@@ -13,7 +13,7 @@ from typing import Any
 
 from apexq.console import say
 from apexq.experiments.grid import Cell
-from apexq.experiments.report import write_report
+from apexq.experiments.report import Report
 from apexq.monitoring import boards
 from apexq.runtime.on_ray.session import actor_room, cluster_address, joined
 from apexq.settings import values as settings
@@ -138,9 +138,12 @@ class Sweep:
 
     def _report(self) -> None:
         runs = [path for cell in self._cells if ((path := self._folder / cell.name) / "config.yaml").exists()]
-        for name in ("report.html", "results.csv") if runs else ():
+        if not runs:
+            return
+        report = Report(runs)
+        for name in ("report.html", "results.csv"):
             with output_file(self._folder / name, Path(name).suffix) as path:
-                write_report(runs, path)
+                report.write(path)
             self._say(f"Wrote {self._folder / name}")
 
     def _log(self, name: str) -> Path:

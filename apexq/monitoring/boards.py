@@ -41,6 +41,9 @@ SUMMARY_KEYS = {
     "id",
     "actor_limit",
     "paced",
+    "each_actor",
+    "dashboard",
+    "curves",
 }
 
 

@@ -7,7 +7,9 @@ import math
 from collections import deque
 from statistics import fmean
 
+from actors.exploration import epsilons
 from apexq.runtime.system import Snapshot
+from apexq.settings.scopes import excluded_by
 from apexq.storage.records import Line, Totals
 from apexq_core.config import Config
 
@@ -35,13 +37,17 @@ COMMON = {
     "learner_wait": "Share of the time that the learner waits",
     "loss": "The weighted loss, over the latest batches",
     "mean_q": "The value of the actions taken in those; in PPO and TRPO, of the states",
+    "learning_rate": "That of the latest update",
     "grad_norm": "The gradient's norm before clipping",
     "sample_age_updates": "Mean updates since the weights that played the sampled transitions",
     "policy_lag_updates": "Mean updates by which the actors' weights trail the learner's",
     "train_score": "Mean of the actors' latest episodes. It lags: they explore, and began long ago",
     "eval_score": "Mean of the latest evaluation; the headline score",
 }
-OF_REPLAYS = {"replay_fill": "Share of the replay's capacity in use"}
+OF_REPLAYS = {
+    "replay_fill": "Share of the replay's capacity in use",
+    "epsilon": "Mean ε of all the actors' environments; null with a noisy network",
+}
 OF_ROLLOUTS = {
     "rollout_lag": "Rollouts by which the latest one's oldest weights trailed; at most rollout.max_lag",
     "stale_env_steps": "Steps that were dropped for being older than that",
@@ -56,6 +62,7 @@ METRICS = COMMON | OF_REPLAYS | OF_ROLLOUTS
 class Meter:
     def __init__(self, config: Config) -> None:
         self._frame_skip = config.env.frame_skip
+        self._exploring = None if excluded_by("actors.epsilon", config) else config.actors
         self._blank = dict.fromkeys(COMMON | (OF_ROLLOUTS if config.method.on_policy else OF_REPLAYS))
         self._window: deque[tuple[float, Snapshot]] = deque()
 
@@ -75,6 +82,7 @@ class Meter:
         figures = replay.figures | learner.figures
         return {
             **self._blank,
+            **self._epsilon(now),
             **{
                 name: value if value is None or math.isfinite(value) else None
                 for name, value in figures.items()
@@ -94,3 +102,40 @@ class Meter:
             "policy_lag_updates": fmean(lags) if lags else None,
             "train_score": fmean(scores) if scores else None,
         }
+
+    def each_actor(self) -> list[Line]:
+        """As of the latest line. An actor's counts are those of its present process."""
+        if not self._window:
+            return []
+        (since, then), (seconds, now) = self._window[0], self._window[-1]
+        earlier = {place[:2]: (place, stats) for place, stats in zip(then.places, then.actors, strict=False)}
+        rows = []
+        for place, stats in zip(now.places, now.actors, strict=False):
+            rate = wait = None
+            if seconds > since and (before := earlier.get(place[:2])):
+                rate = round(
+                    (stats.env_steps - before[1].env_steps) * self._frame_skip / (seconds - since), 1
+                )
+                wait = round(min(1, (place.waited_seconds - before[0].waited_seconds) / (seconds - since)), 3)
+            lag = None if stats.update is None else max(0, now.learner.updates - stats.update)
+            rows.append(
+                {
+                    "name": place.name,
+                    "frames": stats.env_steps * self._frame_skip,
+                    "frames_per_second": rate,
+                    "wait": wait,
+                    "episodes": stats.episodes,
+                    "train_score": fmean(stats.scores) if stats.scores else None,
+                    "policy_lag_updates": lag,
+                    "restarts": place.restarts,
+                }
+            )
+        return rows
+
+    def _epsilon(self, now: Snapshot) -> Line:
+        if (actors := self._exploring) is None:
+            return {}
+        as_one = actors.model_copy(
+            update={"count": 1, "envs": actors.envs * (now.actors_wanted or actors.count)}
+        )
+        return {"epsilon": float(epsilons(as_one, 0, now.replay.inserted).mean())}

@@ -1,5 +1,6 @@
-"""Shows a run's progress: a live table on a terminal, plain lines anywhere else."""
+"""Shows a run's progress: a live table on a terminal or in a notebook, plain lines anywhere else."""
 
+import html
 import math
 import shlex
 import shutil
@@ -23,7 +24,10 @@ class Progress:
     def __init__(self, config: Config, quiet: bool) -> None:
         self._config = config
         outlet: Any = Outlet(sys.stdout)
-        self._console = Console(file=outlet, quiet=quiet, markup=False, emoji=False, highlight=False)
+        self._console = Console(
+            file=outlet, quiet=quiet, markup=False, emoji=False, highlight=False, force_jupyter=False
+        )
+        self._cell = _Cell() if not quiet and Console().is_jupyter else None
         self._live = Live(console=self._console, auto_refresh=False) if self._console.is_interactive else None
 
     def begin(self, folder: Path, frames: int | None) -> None:
@@ -35,13 +39,21 @@ class Progress:
             f"learner on {config.learner.device}. Ctrl-C saves and stops."
         )
 
+    def watch_at(self, addresses: dict[str, str]) -> None:
+        if "dashboard" in addresses:
+            self.say(f"Ray dashboard: {addresses['dashboard']} (`ray get-auth-token` prints its token)")
+        if "curves" in addresses:
+            self.say(f"The curves alone: {addresses['curves']}")
+
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
     def show(self, line: Line, logged: bool) -> None:
         """`logged` lines are the ones that a plain output gets."""
         shown = fields(line, self._config)
-        if self._live is not None:
+        if self._cell is not None:
+            self._cell.show(shown)
+        elif self._live is not None:
             table = Table.grid(padding=(0, 2))
             table.add_column(style="bold")
             for row in shown.items():
@@ -49,7 +61,7 @@ class Progress:
             self._live.start()
             self._live.update(table, refresh=True)
         elif logged:
-            self.say(" | ".join(f"{name} {value}" for name, value in shown.items()))
+            self.say(_one_line(shown))
 
     def end(self, summary: Line) -> None:
         self.close()
@@ -72,6 +84,24 @@ class Progress:
     def close(self) -> None:
         if self._live is not None:
             self._live.stop()
+
+
+class _Cell:
+    """One output of a notebook's cell, which each table replaces."""
+
+    def __init__(self) -> None:
+        self._output: Any = None
+
+    def show(self, shown: dict[str, str]) -> None:
+        from IPython.display import display
+
+        cell = '<td style="text-align: left">'
+        rows = "".join(f"<tr>{cell}<b>{name}</b>{cell}{html.escape(value)}" for name, value in shown.items())
+        forms = {"text/html": f"<table>{rows}</table>", "text/plain": _one_line(shown)}
+        if self._output is None:
+            self._output = display(forms, raw=True, display_id=True)
+        else:
+            self._output.update(forms, raw=True)
 
 
 def command() -> str:
@@ -162,6 +192,10 @@ def _bottleneck_text(line: Line, config: Config) -> str:
     if (slower := bottleneck(line)) == "learner":
         return f"the learner (actors idle {line['actor_wait']:.0%} of the time)"
     return f"the actors (learner idle {line['learner_wait']:.0%} of the time)" if slower else "none"
+
+
+def _one_line(shown: dict[str, str]) -> str:
+    return " | ".join(f"{name} {value}" for name, value in shown.items())
 
 
 def _clock(seconds: float) -> str:

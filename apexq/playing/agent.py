@@ -10,11 +10,12 @@ from apexq.console import warn
 from apexq.environments import trust as trusted
 from apexq.environments.tasks import make_task
 from apexq.environments.user_code import blaming
+from apexq.playing.protocol import protocol
 from apexq.settings import values as settings
 from apexq.settings.machine import this_machine
 from apexq.settings.resolve import refuse_idle
 from apexq.settings.scopes import declared
-from apexq.storage.checkpoints import Choice
+from apexq.storage.checkpoints import Choice, Policy
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from apexq_core.errors import InputError
@@ -39,8 +40,8 @@ PLAYING_KEYS = (
 class Agent:
     config: Config
     task: Task
-    checkpoint: Choice
-    weights: Weights
+    folder: RunFolder
+    policy: Policy
 
     @classmethod
     def of(
@@ -56,8 +57,6 @@ class Agent:
             raise InputError(
                 f"{fixed[0]} has no part in an evaluation; you can set {', '.join(PLAYING_KEYS)}"
             )
-        if choice not in ("best", "latest"):
-            raise InputError(f"checkpoint={choice!r}: should be 'best' or 'latest'")
         folder, machine = RunFolder(Path(run).expanduser()), this_machine()
         saved = folder.settings()
         config = settings.validate(saved)
@@ -72,30 +71,22 @@ class Agent:
         defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}
         config = settings.validate(saved | defaults | changes)
         refuse_idle([changes], config)
-        choice, weights = folder.checkpoints.policy(choice)
+        policy = folder.checkpoints.policy(choice)
         task = make_task(config)
 
         from apexq_core.networks.build import make_network
 
         with blaming(" or ".join(config.own_code.values()) or config.env.id):
             network = make_network(config, task.spec)
-        if not network.fits(weights.arrays):
+        if not network.fits(policy.weights.arrays):
             raise InputError(
                 f"the checkpoint in {folder.path} does not fit the game and network of its config.yaml"
             )
-        return cls(config, task, choice, weights)
+        return cls(config, task, folder, policy)
+
+    @property
+    def weights(self) -> Weights:
+        return self.policy.weights
 
     def protocol(self) -> dict[str, Any]:
-        env, played = self.config.env, self.config.eval
-        starts = "no-op starts" if env.max_noops else "fixed starts"
-        name = f"{starts}, {'sticky' if env.sticky_actions else 'no sticky'} actions"
-        return {
-            "name": name if env.atari else "the environment's own",
-            "sticky_actions": env.sticky_actions,
-            "max_noops": env.max_noops,
-            "frame_skip": env.frame_skip,
-            **({"greedy": played.greedy} if self.config.method.on_policy else {}),
-            "epsilon": 0 if self.config.draws_actions else played.epsilon,
-            "max_episode_frames": played.max_episode_frames,
-            "seed": self.config.seed,
-        }
+        return protocol(self.config)

@@ -9,6 +9,7 @@ from typing import Any
 from actors.actor import as_learned
 from actors.evaluator import Evaluator, Step
 from actors.global_generators import GlobalGenerators
+from apexq.console import warn
 from apexq.environments.names import human_normalized
 from apexq.playing.agent import Agent
 from apexq_core.config import Config
@@ -19,14 +20,16 @@ from apexq_core.seeds import Stream, generator
 UNSEEN_WEIGHT = 0.01  # a state counts only if the rewards past a cut-off weigh at most this in its return
 
 
-def evaluate(agent: Agent) -> dict[str, Any]:
+def evaluate(agent: Agent, keep: bool) -> dict[str, Any]:
     values, game = Values(agent.config), agent.config.env.id
     scores = play(agent, values.add)
     assert scores is not None
-    return {
+    result = {
         "game": game,
-        "checkpoint": agent.checkpoint,
+        "checkpoint": agent.policy.name,
         "updates": agent.weights.version.update,
+        "frames": agent.policy.frames,
+        "seconds": agent.policy.seconds,
         "scores": scores,
         "mean": fmean(scores),
         "interval": (interval := mean_interval(scores)) and list(interval),
@@ -34,6 +37,12 @@ def evaluate(agent: Agent) -> dict[str, Any]:
         "value": values.means(),
         "protocol": agent.protocol(),
     }
+    if keep:
+        try:
+            agent.folder.evaluations.keep(result)
+        except OSError as error:
+            warn(f"the result is not kept in the run: cannot write {error.filename}: {error.strerror}")
+    return result
 
 
 def play(

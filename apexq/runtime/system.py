@@ -14,11 +14,20 @@ class RoleDown(Exception):
     """The role is starting or has just failed. The system is seeing to it: ask again later."""
 
 
+class ActorPlace(NamedTuple):
+    """What the system knows of an actor's process."""
+
+    name: str
+    restarts: int
+    waited_seconds: float
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """Counts are totals over the run, resumes included."""
 
     actors: list[ActorStats] = field(default_factory=list)  # those that are playing
+    places: list[ActorPlace] = field(default_factory=list)  # of those, where each is a process
     actors_wanted: int = 0
     retired: ActorStats = field(default_factory=ActorStats)  # the sums of those that are no more
     replay: ReplayStats = field(default_factory=ReplayStats)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from apexq.settings.values import Settings
+from apexq.settings.values import Settings, validate
 from apexq.storage import tensor_files
 from apexq.storage.files import reading, writing
 from apexq.storage.records import Score, Totals
@@ -19,7 +19,7 @@ from apexq_core.chunk import ROW, Blocks
 from apexq_core.errors import InputError
 from apexq_core.messages import Arrays, Cut, Page, Version, Weights
 
-Choice = Literal["best", "latest"]
+Choice = str | int | float  # "best", "latest", or the frames at which a policy was kept
 
 _PRIORITIES = "replay.td_error"
 
@@ -30,6 +30,15 @@ class Segment(NamedTuple):
     name: str
     first: int
     end: int
+
+
+class Policy(NamedTuple):
+    """Weights to play with, and how far the run had come when they were taken, if that is known."""
+
+    name: str  # as `--checkpoint` takes it
+    weights: Weights
+    frames: int | None
+    seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -173,17 +182,56 @@ class Checkpoints:
             return None
         return _weights(arrays, metadata), metadata["score"] and Score(**metadata["score"])
 
-    def policy(self, choice: Choice) -> tuple[Choice, Weights]:
-        """The weights to play with. A run that was never evaluated has only its latest."""
+    def kept_policies(self) -> dict[int, Path]:
+        """By their multiple of `checkpoint.policy_every_frames`, in order."""
+        paths = sorted((self.path / "policies").glob(f"frames-{'[0-9]' * 12}.safetensors"))
+        return {int(path.stem.removeprefix("frames-")): path for path in paths}
+
+    def keep_policy(self, mark: int, policy: Weights, frames: int, seconds: float) -> None:
+        with writing(self.path):
+            (self.path / "policies").mkdir(exist_ok=True)
+        metadata = policy.version._asdict() | {"frames": frames, "seconds": seconds}
+        tensor_files.save(self.path / f"policies/frames-{mark:012d}.safetensors", policy.arrays, metadata)
+
+    def discard_policies_after(self, frames: int) -> None:
+        """Those that a resume has gone back behind. They stay, under another suffix."""
+        for mark, path in self.kept_policies().items():
+            if mark > frames:
+                path.replace(path.with_suffix(".discarded"))
+
+    def policy(self, choice: Choice) -> Policy:
+        """A run that was never evaluated has no best, and gives its latest."""
+        if choice not in ("best", "latest"):
+            return self._kept_policy(choice)
         if choice == "best" and (best := self.best()):
-            return "best", best[0]
+            weights, score = best
+            return Policy("best", weights, *((score.frames, score.seconds) if score else (None, None)))
         if (checkpoint := self.latest()) is None:
             raise InputError(f"{self.path.parent} has no checkpoint yet")
         arrays = checkpoint.network("average") or checkpoint.network("online")
-        return "latest", Weights(checkpoint.learner.version, arrays)
+        weights, totals = Weights(checkpoint.learner.version, arrays), checkpoint.totals
+        frames = totals.env_steps * validate(checkpoint.settings).env.frame_skip
+        return Policy("latest", weights, frames, round(totals.seconds, 2))
 
     def segment_path(self, segment: Segment) -> Path:
         return self.path / "replay" / f"{segment.name}.safetensors"
+
+    def _kept_policy(self, choice: Choice) -> Policy:
+        kept, mark = self.kept_policies(), None
+        with suppress(TypeError, ValueError):
+            mark = next((each for each in kept if each == float(choice)), None)
+        if mark is None:
+            marks = [f"{each:_}" for each in kept]
+            listed = ", ".join(marks if len(marks) < 7 else [*marks[:3], "...", *marks[-2:]])
+            raise InputError(
+                f"checkpoint={choice!r}: should be 'best', 'latest' or the frames of a kept policy; "
+                f"the run has {listed or 'none, as checkpoint.policy_every_frames would keep'}"
+            )
+        try:
+            arrays, metadata = self._load(kept[mark])
+        except Damaged as error:
+            raise InputError(f"{kept[mark]} is damaged ({error})") from None
+        return Policy(str(mark), _weights(arrays, metadata), metadata["frames"], metadata["seconds"])
 
     def _load(self, path: Path) -> tuple[Arrays, Metadata]:
         arrays, metadata = tensor_files.load(path)

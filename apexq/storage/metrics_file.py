@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from apexq.storage.files import parse_object, reading, writing
 from apexq.storage.records import Line
 
 BLOCK_BYTES = 2**20
+_LAST_BYTES = 2**13  # hold the last line, unless it has hundreds of scores
 _EVALUATION = b'"evaluation"'
 
 
@@ -25,16 +28,32 @@ class MetricsFile:
         with writing(self._path), self._path.open("ab") as file:
             file.write(json.dumps(line).encode() + b"\n")
 
-    def thinned(self, count: int) -> list[Line]:
-        """Every line with an evaluation, the last, and about `count` others. The rest are not parsed."""
-        kept, skipped, text = [], 0, b""
-        spacing = self._path.stat().st_size // count if self._path.exists() else 0
-        for text in self._texts():
-            skipped += len(text)
-            if skipped > spacing or _EVALUATION in text:
-                kept.append(text)
-                skipped = 0
-        return list(filter(None, map(parse_object, [*kept, text] if skipped else kept)))
+    def sampled(self, count: int) -> list[Line]:
+        """The first line, the last, and others that lie evenly between: `count` in all, at most."""
+        texts: dict[int, bytes] = {}
+        with suppress(FileNotFoundError), reading(self._path), self._path.open("rb", 2**12) as file:
+            size = file.seek(0, os.SEEK_END)
+            for number in range(count - 1):
+                if file.seek(size * number // (count - 1)):
+                    file.readline()
+                start = file.tell()
+                texts[start] = file.readline()
+            file.seek(max(0, size - _LAST_BYTES))
+            last = next(filter(None, map(_parsed, reversed(file.read().splitlines()))), None) or self.last()
+            lines = list(filter(None, map(_parsed, texts.values())))
+            return lines if not last or last in lines[-1:] else [*lines, last]
+        return []
+
+    def evaluations(self) -> list[Line]:
+        """The `evaluation` of each line that has one. Nothing else is parsed."""
+        found: list[bytes] = []
+        with suppress(FileNotFoundError), reading(self._path), self._path.open("rb") as file:
+            while block := file.read(BLOCK_BYTES) + file.readline():
+                end = 0
+                while (start := block.find(_EVALUATION, end)) > 0 and (end := block.find(b"\n", start)) > 0:
+                    start = block.find(b"{", start, end)
+                    found.append(block[start : block.find(b"}", start, end) + 1] if start > 0 else b"")
+        return list(filter(None, map(_parsed, found)))
 
     def last(self, wanted: Callable[[Line], bool] = bool, evaluation: bool = False) -> Line | None:
         return self._find(wanted, _EVALUATION if evaluation else b"")[0]
@@ -77,3 +96,12 @@ class MetricsFile:
                         return line, end
                     end -= len(text) + 1
         return None, 0
+
+
+def _parsed(text: bytes) -> Line:
+    """As `parse_object`, at a third of the cost: a large report reads half a million of these."""
+    try:
+        value = from_json(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

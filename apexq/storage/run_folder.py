@@ -15,6 +15,7 @@ from apexq.console import warn
 from apexq.settings import values as settings
 from apexq.settings.values import Settings
 from apexq.storage.checkpoints import Checkpoints
+from apexq.storage.evaluations import Evaluations
 from apexq.storage.files import PARTIAL, read_object, write_atomically, write_object
 from apexq.storage.lock import NAME as LOCK
 from apexq.storage.lock import FolderLock, in_use
@@ -53,6 +54,10 @@ class RunFolder:
     @property
     def metrics(self) -> MetricsFile:
         return MetricsFile(self.path / "metrics.jsonl")
+
+    @property
+    def evaluations(self) -> Evaluations:
+        return Evaluations(self.path)
 
     @property
     def holds_a_run(self) -> bool:
@@ -147,6 +152,13 @@ class RunFolder:
         self.checkpoints.path.mkdir(exist_ok=True)
         write_object(self.path / "auto.json", auto)
         write_atomically(self.path / CONFIG, settings.to_yaml(config).encode())
+
+    def starts(self) -> list[Line]:
+        """The provenance of `train` and of each `resume`. Earlier versions recorded none."""
+        return read_object(self.path / "provenance.json").get("starts", [])
+
+    def add_start(self, start: Line) -> None:
+        write_object(self.path / "provenance.json", {"starts": [*self.starts(), start]})
 
     def log(self, text: str) -> None:
         if self._lock is not None:

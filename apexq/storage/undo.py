@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from apexq.storage import evaluations
 from apexq.storage.files import writing
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
@@ -12,6 +13,7 @@ from apexq_core.errors import InputError
 
 FOLDER = "set-aside"
 _BEFORE, _UNDONE = "before-change", "undone"
+_FOLDERS = ("checkpoints", evaluations.FOLDER)
 _RECORDS = ("config.yaml", "auto.json", "summary.json")
 
 
@@ -38,7 +40,8 @@ def go_back(folder: RunFolder, earlier: RunFolder) -> Path:
     with writing(folder.path / FOLDER):
         undone = _copy(folder.path, folder.path / FOLDER / ".new").rename(_next(folder, _UNDONE))
         copy = _copy(earlier.path, folder.path / FOLDER / ".new")
-        shutil.rmtree(folder.checkpoints.path, ignore_errors=True)
+        for name in _FOLDERS:
+            shutil.rmtree(folder.path / name, ignore_errors=True)
         for path in list(copy.iterdir()):
             path.replace(folder.path / path.name)
         shutil.rmtree(earlier.path.replace(copy))
@@ -53,8 +56,9 @@ def _next(folder: RunFolder, kind: str) -> Path:
 def _copy(run: Path, to: Path) -> Path:
     shutil.rmtree(to, ignore_errors=True)
     to.mkdir(parents=True)
-    if (run / "checkpoints").exists():
-        shutil.copytree(run / "checkpoints", to / "checkpoints", copy_function=_share)
+    for name in _FOLDERS:
+        if (run / name).exists():
+            shutil.copytree(run / name, to / name, copy_function=_share)
     for name in _RECORDS:
         with suppress(FileNotFoundError):
             shutil.copyfile(run / name, to / name)

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from apexq.monitoring import dashboard
 from apexq.monitoring.terminal import Progress
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.start import started
@@ -50,12 +51,15 @@ def run(
     ):
         progress.begin(folder.path, this.frames if past else None)
         try:
+            page = stack.enter_context(dashboard.own_page(config, folder))
             system = stack.enter_context(started(config, task, machine, this.now, keeper, folder.notice))
         except BaseException:
             if past is None:
                 folder.discard()
             raise
         interrupts.install()
+        this.addresses = dashboard.addresses(config, page)
+        progress.watch_at(this.addresses)
         summary = _Driver(this, task, system, keeper, interrupts, progress).drive(on_start)
         progress.end(summary)
         return summary
@@ -108,6 +112,7 @@ class _Driver:
     def _finish(self, reason: str) -> Line:
         interrupts = self._interrupts
         self._run.now, self._watchdog.halted = self._system.halt(), True
+        self._saver.keep_policy_if_due()
         self._await_save()
         self._saver.start()
         # After a signal there is no time to restore a learner, and its last checkpoint stands anyway.

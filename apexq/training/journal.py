@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, suppress
 
+from apexq.monitoring.dashboard import Link
 from apexq.monitoring.metrics import Meter
 from apexq.monitoring.ray_gauges import Gauges
 from apexq.monitoring.tensorboard_log import Events
@@ -19,7 +20,7 @@ DISPLAY_SECONDS = 0.5
 class Journal:
     def __init__(self, run: Run, scorer: Scorer, progress: Progress, control: Control) -> None:
         self._run, self._scorer, self._progress, self._control = run, scorer, progress, control
-        self._meter = Meter(run.config)
+        self._meter, self._link = Meter(run.config), Link(run.folder, control.run_id)
         self._gauges = Gauges(control.run_id) if run.config.runtime == "ray" else None
         self._loggers: list[Events | WeightsAndBiases] = []
         self._next_display = 0.0
@@ -93,7 +94,9 @@ class Journal:
         under_way = {"evaluating": vars(evaluator) | {"confirming": self._scorer.confirming}}
         live = summary | under_way if self._scorer.busy and status == "running" else summary
         self._progress.show(live, logged)
-        self._control.publish(live)
+        extra = {"each_actor": self._meter.each_actor(), **self._run.addresses} if status == "running" else {}
+        self._control.publish(live | extra)
+        self._link.follow()
         if self._gauges is not None:
             self._gauges.set(line)
         return summary

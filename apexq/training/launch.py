@@ -23,19 +23,25 @@ from apexq.settings.values import Settings
 from apexq.storage import undo as set_asides
 from apexq.storage.records import Line
 from apexq.storage.run_folder import RunFolder
-from apexq.training import driver, resuming
+from apexq.training import driver, provenance, resuming
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 from apexq_core.task import Task
 
 
 def train(
-    preset: str, layers: Sequence[Settings], out: Path | None, address: str | None, quiet: bool
+    preset: str,
+    layers: Sequence[Settings],
+    out: Path | None,
+    address: str | None,
+    quiet: bool,
+    call: provenance.Call,
 ) -> Line:
     with _prepared(partial(resolve, preset, layers), address) as (resolved, machine, task):
         boards.check_redis(resolved.config.redis_url)
         folder = RunFolder.create(out, *resolved) if out else RunFolder.create_under(Path("runs"), *resolved)
-        return driver.run(resolved.config, task, folder, machine, quiet)
+        on_start = partial(folder.add_start, provenance.record(call, resolved.config, machine))
+        return driver.run(resolved.config, task, folder, machine, quiet, None, on_start)
 
 
 def resume(path: Path, changes: Settings, address: str | None, quiet: bool, undo: bool, trust: bool) -> Line:
@@ -75,7 +81,11 @@ def resume(path: Path, changes: Settings, address: str | None, quiet: bool, undo
                 set_asides.set_aside(folder, trained_with)
                 tell(f"To return to the run as it was: {command()} resume {shlex.quote(str(path))} --undo")
             folder.metrics.rewind(past.includes)
+            folder.evaluations.discard_after(past.totals.updates)
+            folder.checkpoints.discard_policies_after(past.totals.env_steps * config.env.frame_skip)
             folder.write_settings(*resolved)
+            call = provenance.Call(["resume", str(path)], {"undo": undo, "address": address}, changes)
+            folder.add_start(provenance.record(call, config, machine))
             listed = ", ".join(changed.values())
             folder.log(f"resumed at update {past.totals.updates}" + (listed and f" with {listed}"))
             if listed:

@@ -14,6 +14,7 @@ class Run:
     def __init__(self, config: Config, folder: RunFolder, machine: Machine, past: Past) -> None:
         self.config, self.folder, self.machine, self.past = config, folder, machine, past
         self.now = Snapshot.starting(past.totals)
+        self.addresses: dict[str, str] = {}  # at which to watch it, once it has started
         self._started = time.monotonic() - past.totals.seconds
 
     @property

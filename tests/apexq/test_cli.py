@@ -159,7 +159,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     program = (
         "import apexq, learner; print(apexq.__file__, learner.__file__);"
         "print(apexq.config(preset='dqn').learner.batch_size);"
-        f"print(apexq.evaluate('{ROOT}/tests/data/run_format_1', episodes=1)['human_normalized'] is None)"
+        f"run = '{ROOT}/tests/data/run_format_1'; apexq.report(run, 'report.html');"
+        "print(apexq.evaluate(run, episodes=1, keep=False)['human_normalized'] is None)"
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.split() == [

@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from apexq.console import say
 from apexq.environments.role_imports import HOME as PACKAGES
 from apexq.runtime.on_ray import reaper
 from apexq.runtime.signals import deaf_children
@@ -35,7 +34,7 @@ LOCAL = {
 @contextmanager
 def ray_session(config: Config, machine: Machine) -> Iterator[dict[str, str]]:
     """Yields the environment variables that workers must restore. A Ray that is up already is used."""
-    with _environment(LOCAL):
+    with environment(LOCAL):
         import ray
 
     if ray.is_initialized():
@@ -75,6 +74,15 @@ def actor_room(threads: int, learner_threads: int) -> int:
     return sum(count // threads for count in cores.values()) // share()
 
 
+def dashboard_address() -> str | None:
+    """HOST:PORT, if the Ray that is up has a dashboard."""
+    import ray
+
+    node = ray._private.worker._global_node
+    address = os.environ.get("RAY_OVERRIDE_DASHBOARD_URL") or (node and node.webui_url)
+    return address.rpartition("://")[2] if address else None
+
+
 def _join(address: str) -> None:
     import ray
 
@@ -95,7 +103,7 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
     from ray._private import ray_constants
 
     with ExitStack() as stack:
-        stack.enter_context(_environment(_without_proxy()))  # Ray opens connections for as long as it runs
+        stack.enter_context(environment(_without_proxy()))  # Ray opens connections for as long as it runs
         # Ray asks the cloud metadata services where it runs, unless HOME holds this file.
         home = Path(
             stack.enter_context(
@@ -113,8 +121,8 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
 
         others = set(psutil.Process().children())
         stack.callback(_shut_down, others)
-        with _environment(LOCAL | private), deaf_children():
-            context = ray.init(
+        with environment(LOCAL | private), deaf_children():
+            ray.init(
                 "local",
                 num_cpus=machine.cores,
                 num_gpus=int("cuda" in (config.learner.device, config.actors.device)),
@@ -130,8 +138,6 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
             pids = [str(child.pid) for child in set(psutil.Process().children()) - others]
             command = [sys.executable, "-P", reaper.__file__, str(home), *pids]
             watcher = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-        if config.dashboard:
-            say(f"Ray dashboard: http://{context.dashboard_url} (`ray get-auth-token` prints its token)")
         with watcher:
             try:
                 yield
@@ -181,7 +187,7 @@ def _shut_down(others: set[psutil.Process]) -> None:
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def environment(values: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

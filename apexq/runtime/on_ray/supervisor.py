@@ -19,7 +19,7 @@ from apexq.runtime.keeper import Keeper
 from apexq.runtime.on_ray.hosts import ActorHost, EvaluatorHost, Job, LearnerHost
 from apexq.runtime.on_ray.role import Failure, Role
 from apexq.runtime.on_ray.server_hosts import ReplayHost, WeightsHost
-from apexq.runtime.system import Played, RoleDown, Snapshot, Sources
+from apexq.runtime.system import ActorPlace, Played, RoleDown, Snapshot, Sources
 from apexq.settings.machine import share
 from apexq_core.config import Config
 from apexq_core.errors import InputError
@@ -221,7 +221,7 @@ class RaySystem:
             total.env_steps + own.env_steps, total.episodes + own.episodes, total.env_errors + own.env_errors
         )
         playing = [each.stats for each in self.actors if each is not actor and each.stats]
-        self._now = replace(self._now, retired=retired, actors=playing)
+        self._now = replace(self._now, retired=retired, actors=playing, places=[])
 
     def _connect(self) -> None:
         """Give the roles a replay that has been restored. If that failed, `check` will restart it."""
@@ -246,6 +246,11 @@ class RaySystem:
         self._now = replace(
             now,
             actors=[actor.stats for actor in playing],
+            places=[
+                ActorPlace(actor.name, self._placed[actor.name] - 1, actor.status.waited_seconds)
+                for actor in playing
+                if actor.status
+            ],
             actors_wanted=len(self.actors),
             actor_beats=sum(actor.status.beats for actor in self.actors if actor.status),
             evaluator=(self.evaluator and self.evaluator.stats) or now.evaluator,
