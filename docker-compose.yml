@@ -1,6 +1,7 @@
 # docker compose up                       trains Pong on one worker; see docs/cluster.md
 # docker compose up --scale worker=4      each worker holds one actor
 # With a GPU, add:  -f docker-compose.yml -f deploy/compose.gpu.yml
+# For Grafana in the dashboard, add:  -f docker-compose.yml -f deploy/compose.grafana.yml
 name: apexq
 
 x-apexq: &apexq
@@ -11,10 +12,12 @@ x-apexq: &apexq
     APEXQ_BIND: 0.0.0.0 # inside the containers' network; the host publishes on loopback only
     APEXQ_DATA: /data
     APEXQ_HEAD: head
+    APEXQ_WATCHED: /runs/.watched
     APEXQ_REDIS_URL: redis://redis:6380
     APEXQ_REDIS_PASSWORD_FILE: /secrets/redis_password
     RAY_AUTH_TOKEN_PATH: /secrets/auth_token
-    RAY_GRAFANA_HOST: http://grafana:3000
+    RAY_GRAFANA_HOST: http://curves:3000
+    RAY_OVERRIDE_DASHBOARD_URL: 127.0.0.1:8265 # as the browser reaches it
     RAY_PROMETHEUS_HOST: http://prometheus:9090
   volumes: ["secrets:/secrets:ro"]
   depends_on:
@@ -70,18 +73,16 @@ services:
       <<: *often
       test: [CMD, curl, -fs, "http://127.0.0.1:9090/-/ready"]
 
-  grafana:
-    image: grafana/grafana:12.1.1
+  # What the dashboard's Metrics tab embeds.
+  curves:
+    <<: *apexq
+    command: [curves]
     restart: unless-stopped
-    environment:
-      GF_PATHS_CONFIG: /etc/apexq/grafana.ini
-      GF_PATHS_PROVISIONING: /etc/apexq
-      RAY_PROMETHEUS_HOST: http://prometheus:9090
     ports: ["127.0.0.1:3000:3000"]
-    volumes: ["./deploy/grafana:/etc/apexq:ro"]
+    volumes: ["runs:/runs:ro"]
     healthcheck:
       <<: *often
-      test: [CMD, wget, -q, --spider, "http://127.0.0.1:3000/api/health"]
+      test: [CMD, curl, -fs, "http://127.0.0.1:3000/api/health"]
 
   # Submits the job and shows its log. A run that is on the volume already is resumed.
   train:

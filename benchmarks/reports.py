@@ -12,9 +12,11 @@ import apexq
 from apexq.environments.names import atari57
 from apexq.monitoring.metrics import Meter
 from apexq.runtime.system import Snapshot
+from apexq.settings import values as settings
 from apexq.storage.records import Score, Totals
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
+from apexq_core.messages import Version, Weights
 from benchmarks.runs import command
 
 FRAMES = 200_000_000
@@ -42,6 +44,8 @@ def made_up_run(path: Path, config: Config, lines: int, final_score: float) -> N
         texts.append(json.dumps(line) + "\n")
     with closing(RunFolder.create(path, config)) as folder:
         (path / "metrics.jsonl").write_text("".join(texts))
+        best = Score(**line["evaluation"])
+        folder.checkpoints.save_best(Weights(Version(0, best.updates), {}), best, settings.of(config))
         folder.write_summary(line | {"status": "finished", "best_evaluation": line["evaluation"]})
 
 

@@ -9,7 +9,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
 USER apexq
 COPY --chown=apexq . /opt/apexq
 ARG TORCH=cpu
-RUN APEXQ_TORCH=$TORCH APEXQ_GRAFANA=no PIP_NO_CACHE_DIR=1 bash /opt/apexq/deploy/install.sh head
+RUN APEXQ_TORCH=$TORCH PIP_NO_CACHE_DIR=1 bash /opt/apexq/deploy/install.sh head
 # With this file a Ray head does not ask the cloud metadata services where it runs.
 RUN echo "{}" > ~/ray_bootstrap_config.yaml
 ENV PATH=/home/apexq/.apexq/env/bin:$PATH

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs apexq on a node, without root:  install.sh worker | head [PIP-PACKAGE ...]
+# With APEXQ_GRAFANA=yes the head also gets Grafana, which the dashboard then embeds.
 # Ray needs one Python on all nodes, so that comes from conda-forge, as do the head's Redis and Prometheus.
 set -euo pipefail
 deploy=$(cd "$(dirname "$0")" && pwd)
@@ -23,11 +24,11 @@ from_conda_forge() {
 if [ "$role" = head ] && [ ! -x "$APEXQ_HOME/env/bin/prometheus" ]; then
   from_conda_forge install "redis-server>=7" "prometheus>=2.34"
 fi
-if [ "$role" = head ] && [ "${APEXQ_GRAFANA:-yes}" = yes ] && [ ! -x "$APEXQ_HOME/grafana/bin/grafana" ]; then
+if [ "$role" = head ] && [ "${APEXQ_GRAFANA:-no}" = yes ] && [ ! -x "$APEXQ_HOME/grafana/bin/grafana" ]; then
   mkdir -p "$APEXQ_HOME/grafana"
   curl -fsSL "https://dl.grafana.com/oss/release/grafana-$GRAFANA.linux-$go_arch.tar.gz" |
     tar -xz --strip-components=1 -C "$APEXQ_HOME/grafana" ||
-    echo "Grafana could not be installed, so the dashboard's Metrics tab will be empty." >&2
+    echo "Grafana could not be installed, so the dashboard will show apexq's own page of curves." >&2
 fi
 
 # torch's CUDA build is several gigabytes, which a worker without a GPU should not wait for.

@@ -32,6 +32,10 @@ spec:
               image: &image registry.example.com/apexq:0.3.0
               env: &env
                 - {name: APEXQ_REDIS_URL, value: ""} # `status` and `scale` use the run folder
+                - {name: APEXQ_WATCHED, value: /runs/.watched}
+                - {name: RAY_GRAFANA_HOST, value: "http://127.0.0.1:3000"} # both are the curves, below
+                - {name: RAY_PROMETHEUS_HOST, value: "http://127.0.0.1:3000"}
+                - {name: RAY_OVERRIDE_DASHBOARD_URL, value: "127.0.0.1:8265"} # through kubectl port-forward
                 - {name: RAY_worker_niceness, value: "0"}
                 - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "60"}
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
@@ -44,6 +48,14 @@ spec:
                 limits: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}
               volumeMounts:
                 - {name: runs, mountPath: /runs}
+            - name: curves
+              image: *image
+              command: [bash, /opt/apexq/deploy/service.sh, curves]
+              env: *env
+              resources:
+                requests: {cpu: 100m, memory: 256Mi}
+              volumeMounts:
+                - {name: runs, mountPath: /runs, readOnly: true}
           volumes:
             - name: runs
               persistentVolumeClaim: {claimName: apexq-runs}

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The services of a cluster, for the `ray up` files, docker compose and KubeRay alike.
 #   secrets                      generate Redis's password, and Ray's token if RAY_AUTH_TOKEN_PATH names it
-#   redis | prometheus | grafana run one in the foreground
+#   redis | prometheus | curves  run one in the foreground; curves is what the dashboard's Metrics tab embeds
 #   monitoring                   start those three in the background, or start them anew
 #   stop-monitoring              end them
 #   head | worker [FLAG ...]     `ray start`
@@ -35,14 +35,17 @@ prometheus)
   exec prometheus --config.file="$data/prometheus.yml" --storage.tsdb.path="$data/prometheus" \
     --web.listen-address="$APEXQ_BIND:9090"
   ;;
-grafana)
+curves)
+  if [ ! -x "$APEXQ_HOME/grafana/bin/grafana" ]; then
+    exec python -m apexq.monitoring.live_server "$APEXQ_WATCHED" --host "$APEXQ_BIND"
+  fi
   export GF_PATHS_PROVISIONING=$deploy/grafana GF_PATHS_DATA=$data/grafana GF_SERVER_HTTP_ADDR=$APEXQ_BIND
   exec "$APEXQ_HOME/grafana/bin/grafana" server --homepath "$APEXQ_HOME/grafana" --config "$deploy/grafana/grafana.ini"
   ;;
 monitoring | stop-monitoring)
   bash "$0" secrets
   mkdir -p "$data"
-  for service in redis prometheus grafana; do
+  for service in redis prometheus curves; do
     # A service holds its lock for as long as it lives, so a process id that was reused is never signalled.
     lock=$data/$service.lock
     flock -n "$lock" true || { kill "$(<"$lock")" && flock -w 30 "$lock" true; }

@@ -26,7 +26,8 @@ class Run:
     def __init__(self, path: Path, name: str) -> None:
         """Reads all that a report needs, so that what cannot be read shows here."""
         self.name, folder = name, RunFolder(path)
-        self.config = settings.validate(folder.settings())
+        # What it was trained with, whatever has been edited since. It is also far quicker to read than YAML.
+        self.config = settings.validate(folder.checkpoints.settings() or folder.settings())
         self.game, self.protocol = self.config.env.id, described(protocol(self.config))
         self.settings = settings.in_force(self.config)
         self.sized = {key for key, value in folder.auto().items() if self.settings.get(key) == value}

@@ -38,9 +38,6 @@ class Group:
                 games.setdefault(run.game, []).append(run)
         return games
 
-    def values(self, key: str) -> list[str]:
-        return list(dict.fromkeys(str(shown(run, key)) for run in self.runs))
-
     @property
     def protocols(self) -> list[str]:
         return list(dict.fromkeys(run.protocol for run in self.runs))
@@ -77,6 +74,15 @@ def differing_keys(runs: Sequence[Run]) -> list[str]:
             if decays or not (key in ("seed", "env.id") or declared(key).incidental):
                 values.setdefault(key, set()).add(repr(value))
     return [key for key, found in values.items() if len(found) > 1]
+
+
+def holders(groups: Sequence[Group], key: str) -> dict[object, list[Group]]:
+    """Each value of a setting, and the groups that have a run with it."""
+    found: dict[object, list[Group]] = {}
+    for group in groups:
+        for value in dict.fromkeys(shown(run, key) for run in group.runs):
+            found.setdefault(value, []).append(group)
+    return found
 
 
 def shown(run: Run, key: str) -> object:

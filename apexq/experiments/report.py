@@ -14,7 +14,7 @@ from apexq.experiments import published
 from apexq.experiments.across_games import AcrossGames, improvements
 from apexq.experiments.comparison import common_frames, find_runs, score_at
 from apexq.experiments.each_game import SCHEDULES, Game, metric_charts
-from apexq.experiments.groups import differing_keys, grouped, shown
+from apexq.experiments.groups import differing_keys, grouped, holders, shown
 from apexq.monitoring import pages
 from apexq.monitoring.charts import POINTS, Chart, Intervals
 from apexq.storage.outputs import output_file
@@ -94,7 +94,7 @@ class Report:
         return pages.render(
             "experiments/report.html",
             runs=[(group, run) for group in self._groups for run in group.runs],
-            keys=self._keys,
+            settings={key: holders(self._groups, key) for key in self._keys},
             left_out=left_out | self._unread,
             groups=self._groups,
             across=self._across,

@@ -27,6 +27,7 @@ WIDTH, HEIGHT = 4.4, 2.6  # inches, in a page
 FAR = 3  # a level that would make the y axis this many times as long is named at its edge instead
 STYLE = {
     "font.size": 10,
+    "font.sans-serif": ["DejaVu Sans"],
     "text.parse_math": False,  # users' text stays text
     "svg.fonttype": "none",
     "svg.hashsalt": "apexq",
@@ -61,7 +62,7 @@ def inline(chart: Chart | Intervals) -> str:
         height = _height(chart)
         canvas = axes.figure.canvas
         canvas.figure.set_size_inches(WIDTH, height)
-        left = 0.16 if isinstance(chart, Chart) else 0.05
+        left = 0.05 if isinstance(chart, Intervals) else 0.19 if chart.y_label else 0.15
         axes.set_position((left, 0.45 / height, 0.95 - left, 1 - 0.55 / height))
         _draw(axes, chart)
         assert isinstance(canvas, FigureCanvasSVG)
@@ -107,7 +108,7 @@ def _page_axes(curves: bool) -> Axes:
     axes = _formatted(canvas.figure.add_axes((0, 0, 1, 1), frameon=False), curves)
     # Fixed places, or each drawing would measure every tick's label first.
     axes.xaxis.set_label_coords(0.55, 0.085, canvas.figure.transFigure)
-    axes.yaxis.set_label_coords(0.035, 0.57, canvas.figure.transFigure)
+    axes.yaxis.set_label_coords(0.045, 0.57, canvas.figure.transFigure)
     axes.set_title("", y=1)
     return axes
 
@@ -161,16 +162,18 @@ def _draw_curves(axes: Axes, chart: Chart) -> None:
     low, high = ys.min(), ys.max()
     reach = (FAR - 1) * ((high - low) or np.inf)
     shown = [low, high, *(y for y in chart.levels.values() if low - reach <= y <= high + reach)]
-    low, high = _padded(min(shown), max(shown), 0.09 if chart.levels else 0.05)
+    low, high = _padded(min(shown), max(shown), 0.11 if chart.levels else 0.05)
     axes.set(xlim=_padded(min(0, xs.min()), xs.max(), 0.015), ylim=(low, high), ylabel=chart.y_label)
     for name, level in chart.levels.items():
         text, place = name, (level - low) / (high - low)
         if 0 <= place <= 1:
             axes.axhline(level, color=GREY, linestyle=":", linewidth=1)
         else:
-            text, place = f"{name} {level:,.6g} {'↑' if place > 1 else '↓'}", 0.92 * (place > 1)
-        across, side = (0.01, "left") if place > 0.5 else (0.99, "right")
-        axes.text(across, place + 0.015, text, ha=side, color=GREY, fontsize=9, transform=axes.transAxes)
+            text, place = f"{name} {level:,.6g} {'↑' if place > 1 else '↓'}", 0.92 if place > 1 else 0.08
+        # The highest is named above its line and the other below, where curves that rise are seldom.
+        top = level == max(chart.levels.values())
+        across, up, ha, va = (0.01, 0.005, "left", "bottom") if top else (0.99, -0.015, "right", "top")
+        axes.text(across, place + up, text, ha=ha, va=va, color=GREY, fontsize=9, transform=axes.transAxes)
 
 
 def _draw_intervals(axes: Axes, chart: Intervals) -> None:

@@ -46,7 +46,7 @@ COMMON = {
 }
 OF_REPLAYS = {
     "replay_fill": "Share of the replay's capacity in use",
-    "epsilon": "Mean ε of all the actors' environments; null with a noisy network",
+    "epsilon": "Mean epsilon of all the actors' environments; null with a noisy network",
 }
 OF_ROLLOUTS = {
     "rollout_lag": "Rollouts by which the latest one's oldest weights trailed; at most rollout.max_lag",

@@ -17,6 +17,7 @@ class Gauges:
 
         for name, value in line.items():
             if name not in self._gauges:
-                self._gauges[name] = Gauge(f"apexq_{name}", METRICS.get(name, name), ("run",))
+                meaning = METRICS.get(name, name).encode("ascii", "namereplace").decode()
+                self._gauges[name] = Gauge(f"apexq_{name}", meaning, ("run",))
             if value is not None:
                 self._gauges[name].set(value, self._tags)

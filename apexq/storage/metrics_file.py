@@ -13,6 +13,7 @@ from apexq.storage.files import parse_object, reading, writing
 from apexq.storage.records import Line
 
 BLOCK_BYTES = 2**20
+_SCAN_BYTES = 2**16  # stay in the processor's cache
 _LAST_BYTES = 2**13  # hold the last line, unless it has hundreds of scores
 _EVALUATION = b'"evaluation"'
 
@@ -46,14 +47,12 @@ class MetricsFile:
 
     def evaluations(self) -> list[Line]:
         """The `evaluation` of each line that has one. Nothing else is parsed."""
-        found: list[bytes] = []
+        found: list[Line] = []
         with suppress(FileNotFoundError), reading(self._path), self._path.open("rb") as file:
-            while block := file.read(BLOCK_BYTES) + file.readline():
-                end = 0
-                while (start := block.find(_EVALUATION, end)) > 0 and (end := block.find(b"\n", start)) > 0:
-                    start = block.find(b"{", start, end)
-                    found.append(block[start : block.find(b"}", start, end) + 1] if start > 0 else b"")
-        return list(filter(None, map(_parsed, found)))
+            while block := file.read(_SCAN_BYTES) + file.readline():
+                rests = block.split(_EVALUATION + b":")[1:]
+                found += filter(None, [_parsed(rest[: rest.find(b"}") + 1]) for rest in rests])
+        return found
 
     def last(self, wanted: Callable[[Line], bool] = bool, evaluation: bool = False) -> Line | None:
         return self._find(wanted, _EVALUATION if evaluation else b"")[0]

@@ -4,6 +4,8 @@ import ipaddress
 import json
 import os
 import pty
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +15,8 @@ import zipfile
 import psutil
 import pytest
 
+from apexq.storage.run_folder import RunFolder
+from tests.support.browser import watch_a_curve_grow
 from tests.support.commands import APEXQ, SMALL, alive, apexq, metrics, wait_for
 from tests.support.hosts import ROOT
 
@@ -27,7 +31,7 @@ def is_loopback(address):
 @pytest.mark.parametrize("launch", ["command", "python"])
 @pytest.mark.slow
 def test_a_local_run_stays_on_this_machine_and_ctrl_c_saves_and_leaves_nothing(launch, tmp_path):
-    """Also from a folder with a learner.py, and from a program that imported Ray first."""
+    """Also from a folder with a learner.py, and from a program that imported Ray first and is watched."""
     (tmp_path / "learner.py").write_text("raise SystemExit('the wrong learner')")
     run, words = tmp_path / "run", [*SMALL, "actors.count=2", f"dashboard={launch == 'python'}"]
     program = APEXQ if launch == "command" else [sys.executable, "-c", "import ray, apexq.__main__"]
@@ -48,9 +52,16 @@ def test_a_local_run_stays_on_this_machine_and_ctrl_c_saves_and_leaves_nothing(l
             cwd=tmp_path,
             env=environ,
             start_new_session=True,
+            stdout=(tmp_path / "output").open("w"),
         )
         try:
             wait_for(process, run, lambda line: line["eval_score"] is not None)
+            if launch == "python":
+                shown = apexq("status", run, cwd=tmp_path).stdout
+                address = re.search(r"^dashboard +(\S+)$", shown, re.MULTILINE)[1]
+                assert f"Ray dashboard: {address} " in (tmp_path / "output").read_text()
+                if shutil.which("chromium"):
+                    watch_a_curve_grow(address, (tmp_path / ".ray/auth_token").read_text(), "run")
             family = [process, *process.children(recursive=True)]
             sockets = [
                 each for each in psutil.net_connections() if each.pid in {member.pid for member in family}
@@ -88,6 +99,7 @@ def test_train_then_eval(tmp_path):
     assert result["mean"] == pytest.approx(sum(result["scores"]) / 3)
     assert result["human_normalized"] == pytest.approx((result["mean"] + 20.7) / (14.6 + 20.7))
     assert result["protocol"]["sticky_actions"] == 0.25
+    assert list(RunFolder(run).evaluations.read().values()) == [result]
 
 
 @pytest.mark.slow
@@ -119,6 +131,7 @@ def test_a_terminal_gets_a_live_table_and_sigterm_saves(tmp_path):
         ("train pong --address 127.0.0.1:1", "cannot join Ray"),
         ("train pong replay.capacity=1e12", "GB of memory"),
         ("sweep pong --out s --seeds 0-99999", "100,000 runs; the most is 10,000"),
+        ("report taken", "give --out FILE or --figures FOLDER"),
         ("eval taken", "not a run folder"),
         (f"eval {ROOT}/tests/data/run_format_1 --episodes 0", "greater than or equal to 1"),
         (f"eval {ROOT}/tests/data/run_format_1 learner.lr=1", "no part in an evaluation"),

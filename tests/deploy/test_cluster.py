@@ -42,7 +42,7 @@ def prometheus_answer(host, query):
 
 
 def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
-    need("sshd", "ssh", "rsync", "curl", "redis-server", "prometheus")
+    need("sshd", "ssh", "rsync", "curl", "redis-server", "prometheus", "chromium")
     with Network(tmp_path, ["head", "worker", "laptop"]) as network:
         head, worker, laptop = network.hosts.values()
         (laptop.home / ".bashrc").write_text(ON_PATH)
@@ -53,7 +53,6 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
             node.run(f"ssh-keygen -q -N '' -t ed25519 -f ~/id; /usr/sbin/sshd -f /dev/null -h ~/id {options}")
         shipped = (ROOT / "deploy/local.yaml").read_text()
         (laptop.home / "local.yaml").write_text(shipped.replace("ssh_user: ubuntu", "ssh_user: root"))
-        (head.home / ".bashrc").write_text("export APEXQ_GRAFANA=no\n")
 
         def on_head(command):
             return laptop.run(f"ray exec ~/local.yaml {shlex.quote(command)}")
@@ -65,12 +64,13 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
 
         # From outside the cluster, through a tunnel to Redis. `auto` takes in the worker when it arrives.
         password = (head.home / ".apexq/secrets/redis_password").read_text()
-        laptop.start(
-            "ssh -N -L 6380:127.0.0.1:6380 -o StrictHostKeyChecking=no -o LogLevel=error -i ~/.ssh/apexq head"
-        )
+        tunnels = " ".join(f"-L {port}:127.0.0.1:{port}" for port in (6380, 8265, 3000))
+        laptop.start(f"ssh -N {tunnels} -o StrictHostKeyChecking=no -o LogLevel=error -i ~/.ssh/apexq head")
         redis = {"APEXQ_REDIS_URL": "redis://127.0.0.1:6380", "APEXQ_REDIS_PASSWORD": password}
         until = watcher(laptop, "apexq status pong", env=redis)
-        until(lambda now: now["actors"] >= 1 and now["updates"])
+        address = until(lambda now: now["actors"] >= 1 and now["updates"])["dashboard"]
+        token = (head.home / ".ray/auth_token").read_text()
+        browser = laptop.start(f"python -m tests.support.browser '{address}' pong", env={"TOKEN": token})
         doctor = json.loads(head.run("apexq doctor --address auto --json"))
         assert [node["host"] for node in doctor["nodes"]] == ["head", "worker"] and "answers" in doctor[
             "redis"
@@ -80,6 +80,7 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
         assert "ray::ActorHost" in worker.run("ps -eo args") and "ray::ActorHost" not in head.run(
             "ps -eo args"
         )
+        assert browser.wait(240) == 0
         assert f"{room} of {room + 3} actors" in laptop.run(f"apexq scale pong {room + 3}", env=redis)
         head.run("apexq scale ~/runs/pong 1")
         before = until(lambda now: (now["actors"], now["actors_wanted"]) == (1, 1))
@@ -88,7 +89,7 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
             eventually(lambda query=query: prometheus_answer(head, query))
             for query in grafana_queries(on_policy=False)
         )
-        for port in (8265, 6380, 9090):
+        for port in (8265, 6380, 9090, 3000):
             assert laptop.run(f"exec 3<>/dev/tcp/head/{port}", check=False) is None
         assert head.run("curl -s -o /dev/null -w '%{http_code}' 127.0.0.1:8265/api/jobs/") == "401"
 
@@ -106,7 +107,7 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
         laptop.run("mkdir ~/runs; ray rsync-down ~/local.yaml '~/runs/pong' ~/runs/")
         laptop.run("ray down ~/local.yaml --yes")
         head.run("bash ~/.apexq/source/deploy/service.sh stop-monitoring")
-        assert not re.search("raylet|redis|prometheus", head.run("ps -eo args"))
+        assert not re.search("raylet|redis|prometheus|live_server", head.run("ps -eo args"))
 
         run = laptop.home / "runs/pong"
         assert json.loads((run / "summary.json").read_text())["status"] == "interrupted"
@@ -143,7 +144,7 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
             lambda: host.run(test[0] if kind == "CMD-SHELL" else shlex.join(test), check=False) is not None
         )
 
-    with Network(tmp_path, ["head", "worker"], aliases=["redis", "prometheus"]) as network:
+    with Network(tmp_path, ["head", "worker"], aliases=["redis", "prometheus", "curves"]) as network:
         head, worker = network.hosts.values()
         variables = "".join(
             f"export {key}={local(value)}\n" for key, value in services["head"]["environment"].items()
@@ -152,7 +153,8 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
             (host.home / ".bashrc").write_text(ON_PATH + variables)
         head.run(script("secrets", "entrypoint", "command"))
         subprocess.run(["cp", "-a", head.home / "secrets", worker.home], check=True)
-        for name, host in {"redis": head, "prometheus": head, "head": head, "worker": worker}.items():
+        places = dict.fromkeys(["redis", "prometheus", "curves", "head"], head) | {"worker": worker}
+        for name, host in places.items():
             host.start(f"echo $$ >~/{name}.pid; " + script(name, "entrypoint", "command"))
             healthy(host, name)
         # The worker has no copy of these modules.
@@ -168,6 +170,10 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
 
         seen = watcher(worker, "apexq status pong")(lambda now: now["updates"] and now["actors"] == 1)
         eventually(lambda: prometheus_answer(head, "ray_apexq_bonus"))
+        ask = 'curl -fs -H "Authorization: Bearer $(<$RAY_AUTH_TOKEN_PATH)" 127.0.0.1:8265/api/grafana_health'
+        assert "http://127.0.0.1:3000" in head.run(ask) and seen["dashboard"].startswith("http://127.0.0.1:")
+        page = head.run("curl -fs 127.0.0.1:3000/d/apexq/")
+        assert "<h1>pong</h1>" in page and "catch%253Amake" in page  # and a link to the sweep's run
         head.run("kill $(cat ~/head.pid); tail --pid=$(cat ~/head.pid) -f /dev/null")
         summary = json.loads((head.home / "runs/pong/summary.json").read_text())
         assert summary["status"] == "interrupted" and summary["updates"] >= seen["updates"]

@@ -28,18 +28,22 @@ def test_a_ray_up_file_passes_rays_schema_and_inherits_no_unsafe_default(provide
     assert all((ROOT / path).exists() for path in config["file_mounts"].values())
 
 
-@pytest.mark.parametrize("overrides", [[], ["-f", "deploy/compose.gpu.yml"]], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("overrides", [[], ["gpu", "grafana"]], ids=["plain", "gpu and grafana"])
 def test_compose_accepts_the_files_and_publishes_on_loopback_only(overrides):
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if not shutil.which(compose[0]) or subprocess.run([*compose, "version"], capture_output=True).returncode:
         pytest.skip("needs docker compose")
-    command = [*compose, "-f", "docker-compose.yml", *overrides, "config", "--format", "json"]
+    files = [word for name in overrides for word in ("-f", f"deploy/compose.{name}.yml")]
+    command = [*compose, "-f", "docker-compose.yml", *files, "config", "--format", "json"]
     services = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)[
         "services"
     ]
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
     assert services["train"]["command"] == ["/runs/pong", "pong"]
     assert ("cuda" in json.dumps(services["head"])) == bool(overrides)
+    embedded = "grafana" if overrides else "curves"
+    assert services["head"]["environment"]["RAY_GRAFANA_HOST"] == f"http://{embedded}:3000"
+    assert embedded in services
 
 
 def test_the_rayjob_has_a_token_and_the_pinned_ray():

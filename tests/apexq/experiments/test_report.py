@@ -1,6 +1,5 @@
 """`report`, `sweep` and Weights & Biases."""
 
-import csv
 import json
 import re
 import shutil
@@ -12,38 +11,25 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from scipy.stats import trim_mean
 
 import apexq
-from apexq.experiments import charts, sweep
-from apexq.experiments.comparison import differing_keys, find_runs
+from apexq.experiments import sweep
+from apexq.experiments.comparison import find_runs
 from apexq.experiments.grid import grid, parse_seeds, parse_varied
+from apexq.experiments.groups import differing_keys
+from apexq.monitoring import charts
 from apexq.settings.machine import Machine
 from apexq.storage.run_folder import RunFolder
-from apexq_core.maths.statistics import interquartile_mean_across
 from benchmarks.reports import made_up_run
 from tests.support import commands
+from tests.support.browser import assert_nothing_is_cut_off, opened
 from tests.support.hosts import eventually
+from tests.support.reports import HOSTILE, table, text_of
 from tests.support.runs import QUICK
-
-HOSTILE = "=1+1 <img src=x onerror=document.title=1> & \"'{{7*7}}"
-
-
-def table(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def test_the_interquartile_mean_is_over_all_runs_and_resamples_within_games():
-    games = np.random.default_rng(0).lognormal(size=(7, 3))
-    estimate, (low, high) = interquartile_mean_across(games.tolist())
-    assert estimate == pytest.approx(trim_mean(games.ravel(), 0.25)) and low < estimate < high
-    assert interquartile_mean_across([[0, 0], [1, 1], [2, 2], [900, 900]]) == (1.5, (1.5, 1.5))
-    assert interquartile_mean_across([[1], [3]]) == (2, None)
 
 
 def test_a_band_covers_only_what_every_seed_has_reached():
-    x, values = charts.band(
+    x, values = charts.aligned(
         [charts.Curve(*np.array(each)) for each in ([[0, 10], [0, 10]], [[2, 6], [4, 0]])]
     )
     assert (x[0], x[-1]) == (2, 6) and values[:, [0, -1]].tolist() == [[2, 6], [4, 0]]
@@ -67,8 +53,10 @@ def test_seeds_are_grouped_and_live_or_torn_runs_are_read(runs, tmp_path):
         apexq.report(runs, tmp_path / "report.html")
         apexq.report([runs, runs / "new", tmp_path / "report.html"], tmp_path / "report.csv")
     page = (tmp_path / "report.html").read_text()
-    assert "learner.lr=0.001<td>1<td>2<td>100.0%" in page and "learner.lr=0.0001<td>1<td>2<td>0.0%" in page
-    assert page.count("<polygon") == 4 and "No evaluation yet" in page and "<td>seed" not in page
+    assert "learner.lr=0.001 1.000 (1.000 to 1.000)" in text_of(page) and "No evaluation yet" in page
+    assert (
+        "learner.lr=0.0001 0.000 (0.000 to 0.000)" in text_of(page) and 'Key" class="text">seed' not in page
+    )
     assert not re.search(r"<script|<img|https?:|\bnan\b|None", page)
     rows = {row["run"]: row for row in table(tmp_path / "report.csv")}
     assert (len(rows), rows["new"]["status"], rows["0.0001-0"]["score"]) == (5, "running", "-20.7")
@@ -92,6 +80,7 @@ def test_groups_are_compared_at_equal_frames_and_name_what_they_leave_out(runs, 
     (runs / "loop").symlink_to(runs)
     (runs / "dangling").symlink_to(tmp_path / "nowhere")
     (runs / "broken/config.yaml").write_text("")
+    (runs / "broken/checkpoints/best.safetensors").unlink()
     rewritten(runs / "failed", "failed", 200e6)
     rewritten(runs / "interrupted", "interrupted", 40e6)
     shorter = rewritten(runs / "0.0001-1", "finished", 120e6)
@@ -134,21 +123,15 @@ def test_resumed_seeds_stay_in_their_group_also_where_0_3_0_forgot_what_was_size
     assert differing_keys(find_runs([tmp_path])[0]) == []
 
 
-def test_a_browser_shows_a_runs_name_as_text(runs, tmp_path):
+def test_a_browser_shows_a_runs_name_as_text_and_cuts_nothing_off(runs, tmp_path):
     if not shutil.which("chromium"):
         pytest.skip("needs chromium")
-    apexq.report(runs, tmp_path / "report.html")
-    flags = "headless no-sandbox disable-gpu disable-background-networking disable-component-update dump-dom"
-    flags = [f"--{flag}" for flag in flags.split()] + ["--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = [
-        "chromium",
-        *flags,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        (tmp_path / "report.html").as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "<title>apexq report</title>" in dom and "<img" not in dom
-    assert HOSTILE.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") in dom
+    (runs / "0.001-1").rename(runs / ("long" * 40))
+    apexq.report(runs, tmp_path / "report.html", by="run")
+    with opened((tmp_path / "report.html").as_uri()) as page:
+        assert page.title() == "apexq report" and not page.locator("img").count()
+        assert HOSTILE in page.inner_text("table")
+        assert_nothing_is_cut_off(page)
 
 
 def test_the_grid_is_games_by_seeds_by_settings():

@@ -1,5 +1,6 @@
 """Slips with a run folder lose nothing."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -193,3 +194,16 @@ def test_a_resume_does_not_hold_the_metrics_in_memory(run):
         assert tracemalloc.get_traced_memory()[1] < 20_000_000 < 39_000_000 < path.stat().st_size
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 2000])
+def test_a_sample_of_the_metrics_has_both_ends_and_every_evaluation_is_found(count, tmp_path):
+    metrics = MetricsFile(path := tmp_path / "metrics.jsonl")
+    lines = [
+        {"at": at, "evaluation": {"scores": [at] * (5000 if at == count - 1 else 9)}} for at in range(count)
+    ]
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines) + '{"at": 0, "evaluation": {"sco')
+    sample = metrics.sampled(50)
+    assert (sample[:1], sample[-1:]) == (lines[:1], lines[-1:]) and min(count, 2) <= len(sample) <= 50
+    assert all(earlier["at"] < later["at"] for earlier, later in itertools.pairwise(sample))
+    assert metrics.evaluations() == [line["evaluation"] for line in lines]
