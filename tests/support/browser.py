@@ -45,7 +45,7 @@ def assert_nothing_is_cut_off(page, frame=None):
 
 def log_in(page, token):
     """Returns the frame of the Metrics tab."""
-    page.get_by_label("Authentication Token").fill(token.strip())
+    page.get_by_role("textbox", name="Authentication Token").fill(token.strip())
     page.get_by_role("button", name="Submit").click()
     return page.wait_for_selector("iframe").content_frame()
 
