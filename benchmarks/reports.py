@@ -29,7 +29,7 @@ def made_up_run(path: Path, config: Config, lines: int, final_score: float) -> N
         key: value or rng.random() for key, value in Meter(Config()).line(Totals(), Snapshot()).items()
     }
     for at in range(1, lines + 1):
-        line = base | {
+        line: dict[str, Any] = base | {
             "seconds": 5.0 * at,
             "frames": FRAMES * at // lines,
             "actor_wait": 0.3,

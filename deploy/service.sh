@@ -47,7 +47,7 @@ monitoring | stop-monitoring)
   mkdir -p "$data"
   for service in redis prometheus curves; do
     # A service holds its lock for as long as it lives, so a process id that was reused is never signalled.
-    lock=$data/$service.lock
+    lock=$data/${service/curves/grafana}.lock # one for whichever of the two has the port
     flock -n "$lock" true || { kill "$(<"$lock")" && flock -w 30 "$lock" true; }
     [ "$command" = monitoring ] || continue
     setsid flock -F "$lock" bash -c 'echo $$ >"$0" && exec bash "$@"' "$lock" "$0" $service \

@@ -45,7 +45,7 @@ STYLE = {
 }
 LINES: dict[str, dict[str, Any]] = {
     "main": {"linewidth": 1.8, "zorder": 3},
-    "run": {"linewidth": 0.8, "alpha": 0.6},
+    "run": {"linewidth": 0.9, "alpha": 0.75},
     "published": {"linewidth": 1, "linestyle": "--", "marker": "o", "markersize": 2.5},
 }
 _UNDATED = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
@@ -149,8 +149,8 @@ def _draw_curves(axes: Axes, chart: Chart) -> None:
             dot: dict[str, Any] = {"marker": "o", "markersize": 4} if len(x) == 1 else {}
             axes.add_line(Line2D(x, y, color=each.colour, **LINES[each.kind] | dot))
         if each.band is not None:
-            low, high = (np.column_stack([each.curve.x, edge]) for edge in each.band)
-            points.append(np.concatenate([low, high[::-1]]))
+            below, above = (np.column_stack([each.curve.x, edge]) for edge in each.band)
+            points.append(np.concatenate([below, above[::-1]]))
             shade = PolyCollection([points[-1]], color=each.colour, alpha=0.18, linewidths=3 * (len(x) == 1))
             axes.add_collection(shade, autolim=False)
     if runs:
@@ -159,7 +159,7 @@ def _draw_curves(axes: Axes, chart: Chart) -> None:
         for line, colour in (run for run in runs if len(run[0]) == 1):
             axes.plot(*line.T, ".", color=colour, alpha=0.55)
     xs, ys = np.concatenate(points).T
-    low, high = ys.min(), ys.max()
+    low, high = float(ys.min()), float(ys.max())
     reach = (FAR - 1) * ((high - low) or np.inf)
     shown = [low, high, *(y for y in chart.levels.values() if low - reach <= y <= high + reach)]
     low, high = _padded(min(shown), max(shown), 0.11 if chart.levels else 0.05)
@@ -170,10 +170,11 @@ def _draw_curves(axes: Axes, chart: Chart) -> None:
             axes.axhline(level, color=GREY, linestyle=":", linewidth=1)
         else:
             text, place = f"{name} {level:,.6g} {'↑' if place > 1 else '↓'}", 0.92 if place > 1 else 0.08
-        # The highest is named above its line and the other below, where curves that rise are seldom.
-        top = level == max(chart.levels.values())
-        across, up, ha, va = (0.01, 0.005, "left", "bottom") if top else (0.99, -0.015, "right", "top")
-        axes.text(across, place + up, text, ha=ha, va=va, color=GREY, fontsize=9, transform=axes.transAxes)
+        # On the side that curves which rise leave free. The lower name is under its line, so they never meet.
+        across, ha = (0.01, "left") if place > 0.5 else (0.99, "right")
+        up, va = (0.005, "bottom") if level == max(chart.levels.values()) else (-0.015, "top")
+        style: dict[str, Any] = {"ha": ha, "va": va, "color": GREY, "fontsize": 9, "zorder": 4}
+        axes.text(across, place + up, text, transform=axes.transAxes, **style)
 
 
 def _draw_intervals(axes: Axes, chart: Intervals) -> None:

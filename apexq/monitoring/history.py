@@ -1,6 +1,6 @@
 """A run's metrics as curves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ FRAMES, SECONDS, MEAN, UPDATES, EPISODES = range(5)  # the columns of `History.e
 
 
 class History:
-    def __init__(self, lines: Sequence[Line], evaluations: Sequence[Line]) -> None:
+    def __init__(self, lines: Sequence[Line], evaluations: Iterable[Line]) -> None:
         self.lines = lines
         rows = [(e["frames"], e["seconds"], e["mean"], e["updates"], len(e["scores"])) for e in evaluations]
         self.evaluations = np.array(rows, float).reshape(-1, 5)

@@ -45,14 +45,13 @@ class MetricsFile:
             return lines if not last or last in lines[-1:] else [*lines, last]
         return []
 
-    def evaluations(self) -> list[Line]:
+    def evaluations(self) -> Iterator[Line]:
         """The `evaluation` of each line that has one. Nothing else is parsed."""
-        found: list[Line] = []
         with suppress(FileNotFoundError), reading(self._path), self._path.open("rb") as file:
             while block := file.read(_SCAN_BYTES) + file.readline():
-                rests = block.split(_EVALUATION + b":")[1:]
-                found += filter(None, [_parsed(rest[: rest.find(b"}") + 1]) for rest in rests])
-        return found
+                for rest in block.split(_EVALUATION + b":")[1:]:
+                    if evaluation := _parsed(rest[: rest.find(b"}") + 1]):
+                        yield evaluation
 
     def last(self, wanted: Callable[[Line], bool] = bool, evaluation: bool = False) -> Line | None:
         return self._find(wanted, _EVALUATION if evaluation else b"")[0]
@@ -98,7 +97,7 @@ class MetricsFile:
 
 
 def _parsed(text: bytes) -> Line:
-    """As `parse_object`, at a third of the cost: a large report reads half a million of these."""
+    """As `parse_object`, but quicker: a large report reads half a million of these."""
     try:
         value = from_json(text)
     except ValueError:

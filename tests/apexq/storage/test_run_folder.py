@@ -206,4 +206,4 @@ def test_a_sample_of_the_metrics_has_both_ends_and_every_evaluation_is_found(cou
     sample = metrics.sampled(50)
     assert (sample[:1], sample[-1:]) == (lines[:1], lines[-1:]) and min(count, 2) <= len(sample) <= 50
     assert all(earlier["at"] < later["at"] for earlier, later in itertools.pairwise(sample))
-    assert metrics.evaluations() == [line["evaluation"] for line in lines]
+    assert list(metrics.evaluations()) == [line["evaluation"] for line in lines]
