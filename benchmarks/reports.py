@@ -1,6 +1,7 @@
 """Run folders with made-up metrics, at the size of real ones."""
 
 import json
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ import apexq
 from apexq.environments.names import atari57
 from apexq.monitoring.metrics import Meter
 from apexq.runtime.system import Snapshot
+from apexq.settings import values as settings
 from apexq.storage.records import Score, Totals
 from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
+from apexq_core.messages import Version, Weights
 from benchmarks.runs import command
 
 FRAMES = 200_000_000
@@ -26,11 +29,14 @@ def made_up_run(path: Path, config: Config, lines: int, final_score: float) -> N
         key: value or rng.random() for key, value in Meter(Config()).line(Totals(), Snapshot()).items()
     }
     for at in range(1, lines + 1):
-        line = base | {
+        line: dict[str, Any] = base | {
             "seconds": 5.0 * at,
             "frames": FRAMES * at // lines,
             "actor_wait": 0.3,
             "learner_wait": 0,
+            "loss": rng.uniform(0.8, 1) / (1 + 9 * at / lines),
+            "mean_q": rng.uniform(0.9, 1) * at / lines,
+            "learning_rate": config.learner.lr * (1 - 0.7 * at / lines),
         }
         if (left := lines - at) % 4 == 0:
             mean = final_score - abs(final_score) * left / lines * rng.uniform(0.5, 1)
@@ -38,6 +44,8 @@ def made_up_run(path: Path, config: Config, lines: int, final_score: float) -> N
         texts.append(json.dumps(line) + "\n")
     with closing(RunFolder.create(path, config)) as folder:
         (path / "metrics.jsonl").write_text("".join(texts))
+        best = Score(**line["evaluation"])
+        folder.checkpoints.save_best(Weights(Version(0, best.updates), {}), best, settings.of(config))
         folder.write_summary(line | {"status": "finished", "best_evaluation": line["evaluation"]})
 
 
@@ -49,9 +57,11 @@ def report_seconds(folder: Path, lines: int) -> dict[str, float]:
             made_up_run(
                 folder / f"{game}-{seed}", config.model_copy(update={"seed": seed}), lines, 1000 + seed
             )
+    before = sum(os.times()[2:4])
     seconds, _ = command("report", folder, "--out", folder / "report.html")
     return {
         "seconds": seconds,
+        "cpu_seconds": sum(os.times()[2:4]) - before,
         "metrics_megabytes": sum(path.stat().st_size for path in folder.glob("*/metrics.jsonl")) / 1e6,
         "page_megabytes": (folder / "report.html").stat().st_size / 1e6,
     }
