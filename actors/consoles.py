@@ -14,7 +14,7 @@ from apexq_core.task import ATARI_FRAME_SHAPE, FilmedGame, Outcome, halved
 
 @cache
 def _shares(size: int, smaller: int) -> np.ndarray:
-    """[pixels in, pixels out] of the shortest stretch that repeats: how much of each output an input covers."""
+    """[pixels in, pixels out] of the shortest stretch that repeats: the share that an input covers."""
     inputs, outputs = (side // math.gcd(size, smaller) for side in (size, smaller))
     fine = np.eye(inputs, dtype=np.float32).repeat(outputs, axis=1)
     return fine.reshape(inputs, outputs, inputs).mean(axis=2)

@@ -75,8 +75,9 @@ def _part(path: Path, space: spaces.Space) -> Part:
         return Part(path, space, Observation("flags", (spaces.flatdim(space),), "uint8"))
     if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) > 4:
         raise InputError(
-            f"its observations{_named(path)} are {_short(space)}; apexq takes a Box of up to four dimensions, "
-            f"MultiBinary, Discrete and MultiDiscrete of up to {MAX_CLASSES:,}, and a Dict or Tuple of those"
+            f"its observations{_named(path)} are {_short(space)}; apexq takes a Box of up to four "
+            f"dimensions, MultiBinary, Discrete and MultiDiscrete of up to {MAX_CLASSES:,}, "
+            "and a Dict or Tuple of those"
         )
     pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
     if len(space.shape) >= 3 or (len(space.shape) == 2 and pixels):

@@ -5,7 +5,7 @@ that this user has not used before.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,8 @@ from apexq.storage.outputs import output_file
 from apexq_core.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from apexq.experiments.report import Report
     from apexq.playing.agent import Agent
     from apexq.playing.export import GreedyPolicy
@@ -24,10 +26,12 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | None
+Game = str | Callable[..., Any]  # a name, or a factory of a Gymnasium environment
+Callback = Callable[[dict[str, Any]], object] | None
 
 
 def config(
-    game: str | None = None,
+    game: Game | None = None,
     overrides: Overrides = None,
     *,
     preset: str = "fast",
@@ -38,7 +42,7 @@ def config(
 
 
 def train(
-    game: str,
+    game: Game,
     overrides: Overrides = None,
     *,
     preset: str = "fast",
@@ -46,18 +50,22 @@ def train(
     out: PathLike | None = None,
     address: str | None = None,
     quiet: bool = False,
+    callback: Callback = None,
 ) -> dict[str, Any]:
     """Train an agent, and return the run's summary; its "run" is the run folder.
 
     `overrides` has dotted or nested keys, and wins over the `config` file, which wins over the preset.
+    `callback` gets each line of metrics, and stops the run by returning True or by raising.
     Raises InputError before training starts, or RunError if the run fails. Ctrl-C saves first, and
     then raises KeyboardInterrupt.
     """
     from apexq.training import launch, provenance
 
     layers, options = _layers(game, overrides, config), {"config": config, "out": out, "address": address}
-    call = provenance.Call(["train", game], {"preset": preset} | options, layers[-1])
-    return launch.train(preset, layers, None if out is None else _path(out), address, quiet, call)
+    call = provenance.Call(["train", layers[1]["env.id"]], {"preset": preset} | options, layers[-1])
+    return launch.train(
+        preset, layers, None if out is None else _path(out), address, quiet, call, _checked(callback)
+    )
 
 
 def resume(
@@ -68,6 +76,7 @@ def resume(
     quiet: bool = False,
     undo: bool = False,
     trust: bool = False,
+    callback: Callback = None,
 ) -> dict[str, Any]:
     """Go on from the newest checkpoint of the run folder `run`. Returns and raises as `train` does.
 
@@ -77,7 +86,9 @@ def resume(
     from apexq.settings.values import from_mapping
     from apexq.training import launch
 
-    return launch.resume(_path(run), from_mapping(overrides or {}), address, quiet, undo, trust)
+    return launch.resume(
+        _path(run), from_mapping(overrides or {}), address, quiet, undo, trust, _checked(callback)
+    )
 
 
 def status(run: PathLike, *, redis_url: str | None = None) -> dict[str, Any]:
@@ -85,6 +96,27 @@ def status(run: PathLike, *, redis_url: str | None = None) -> dict[str, Any]:
     from apexq.monitoring import boards
 
     return boards.find(os.fspath(run), redis_url).read()
+
+
+def metrics(run: PathLike, *, evaluations: bool = False) -> "dict[str, np.ndarray]":
+    """A run's curves, live or finished: for each metric its value in each line, or NaN.
+
+    With `evaluations` there is one value for each of those, at the frames where its policy was taken.
+    """
+    import numpy as np
+
+    from apexq.storage.run_folder import RunFolder
+
+    (folder := RunFolder(_path(run))).settings()
+    lines = list(folder.metrics.evaluations() if evaluations else folder.metrics)
+    names = (
+        ["frames", "seconds", "updates", "mean"] if evaluations else [name for line in lines for name in line]
+    )
+    return {
+        name: np.array([line.get(name) for line in lines], float)
+        for name in dict.fromkeys(names)
+        if name != "evaluation"
+    }
 
 
 def scale(run: PathLike, actors: int, *, redis_url: str | None = None) -> dict[str, Any]:
@@ -180,7 +212,7 @@ def report(
 
 
 def sweep(
-    games: str | Sequence[str],
+    games: Game | Sequence[Game],
     overrides: Overrides = None,
     *,
     out: PathLike,
@@ -200,12 +232,13 @@ def sweep(
     from apexq.experiments.sweep import Sweep
 
     from_file, _, changes = _layers(None, overrides, config)
-    cells = grid([games] if isinstance(games, str) else games, seeds, vary or {}, from_file, changes, preset)
+    listed = [games] if isinstance(games, str) or callable(games) else games
+    cells = grid(listed, seeds, vary or {}, from_file, changes, preset)
     return Sweep(_path(out), cells, address, quiet).run(at_once)
 
 
 def resolved(
-    game: str | None, overrides: Overrides, preset: str, file: PathLike | None
+    game: Game | None, overrides: Overrides, preset: str, file: PathLike | None
 ) -> tuple["Resolved", bool]:
     """And whether that fits this machine. If not, a note says why: it may be meant for another."""
     from apexq.settings.machine import this_machine
@@ -225,6 +258,14 @@ def _path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
+def _checked(callback: Callback) -> Callback:
+    if callback is not None and not callable(callback):
+        raise InputError(
+            f"callback should be a function of one line of metrics, not {type(callback).__name__}"
+        )
+    return callback
+
+
 def _names(given: str | Sequence[str]) -> list[str]:
     texts = [given] if isinstance(given, str) else given
     return [name.strip() for text in texts for name in text.split(",")]
@@ -238,7 +279,7 @@ def _agent(
     return Agent.of(run, overrides, checkpoint, episodes, trust)
 
 
-def _layers(game: str | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:
+def _layers(game: Game | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:
     from apexq.settings import values as settings
     from apexq.settings.resolve import FileLayer
 

@@ -28,6 +28,7 @@ from apexq_core.methods import METHODS, WINDOWED, Method
 
 FRAME_SKIP = 4  # emulator frames in one env step of Atari
 OWN_ENVIRONMENT = re.compile(r":|-v\d+$")  # no ROM's name looks like this
+CODE_KEYS = ("env.id", "env.shaping", "network.encoder", "learner.objective")  # may name a function
 MAX_ACTORS = 10_000  # each costs the driver a Ray actor, placed or not
 
 Algorithm: TypeAlias = Literal[tuple(METHODS)]  # type: ignore[valid-type]
@@ -368,6 +369,9 @@ class CheckpointConfig(Section):
     every_seconds: Positive = key(60.0, "Time between checkpoints")
     keep: Count = key(3, "Checkpoints kept, beside the best policy")
     policy_every_frames: Count | None = key(None, "Also keep the policy at each multiple of this many frames")
+    copy_to: Annotated[str, Field(min_length=1)] | None = key(
+        None, "A folder or a bucket's URL that is kept as a copy of the run, ready to resume"
+    )
     replay: bool = key(True, "Save the replay and its priorities too", Q_LEARNING)
 
 
@@ -385,7 +389,11 @@ class Config(Section):
     )
     runtime: Literal["ray", "serial"] = key("ray", "serial runs every role in one process")
     dashboard: bool = key(
-        False, "Start Ray's dashboard with a local run", ON_RAY, neutral=False, incidental=True
+        False,
+        "Start Ray's dashboard, with the run's curves, for a local run",
+        ON_RAY,
+        neutral=False,
+        incidental=True,
     )
     redis_url: RedisUrl | None = key(
         None, "Also serve `status` and `scale` here; its password is never saved", incidental=True, repr=False
@@ -489,10 +497,5 @@ class Config(Section):
     @property
     def own_code(self) -> dict[str, str]:
         """The keys that name a module to import, with their values."""
-        names = {
-            "env.id": self.env.id,
-            "env.shaping": self.env.shaping,
-            "network.encoder": self.network.encoder,
-            "learner.objective": self.learner.objective,
-        }
+        names = {name: attrgetter(name)(self) for name in CODE_KEYS}
         return {name: value for name, value in names.items() if value and ":" in value}

@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import cycle
 from pathlib import Path
 
-from actors.atari import AtariTask
+from apexq.environments.tasks import make_task
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.system import Sources
 from apexq.settings.machine import this_machine
@@ -25,7 +25,7 @@ def save_and_restore(run: Path, preset: str, capacity: int) -> runs.Result:
     resolved = resolve(preset, [{"env.id": "space_invaders", "replay.capacity": capacity}], this_machine())
     config, timed = resolved.config, Stopwatch()
     recording = replay.random_play(config, 20_000)
-    server, learner = replay.filled(config, recording, capacity), QLearner(config, AtariTask(config.env).spec)
+    server, learner = replay.filled(config, recording, capacity), QLearner(config, make_task(config).spec)
 
     with closing(RunFolder.create(run, *resolved)) as folder, closing(Keeper(config, folder)) as keeper:
         figures: runs.Result = {}

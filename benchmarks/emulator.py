@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from actors.atari import AtariTask
+from apexq.environments.tasks import make_task
 from apexq_core.config import FRAME_SKIP, EnvConfig
 from benchmarks.timing import Stopwatch, per_second
 
@@ -26,7 +27,7 @@ def _one_core(barrier: Any) -> float:
     games.reset(np.arange(GAMES, dtype=np.int32))
 
     def step() -> int:
-        games.send(rng.integers(games.actions, size=GAMES))
+        games.send(rng.integers(len(games.action_names), size=GAMES))
         games.recv()
         return GAMES * FRAME_SKIP
 
@@ -44,7 +45,7 @@ def actor_share(game: str, seconds: float = 5) -> float:
     config = apexq.config(game, {"learner.device": "cpu"})
     timed = Stopwatch(time.thread_time)
     with torch_threads(1):
-        actor = Actor(config, AtariTask(config.env), index=0)
+        actor = Actor(config, make_task(config), index=0)
         actor.load(Weights(Version(0, 1), actor.online.arrays()))
         for name in ("inputs", "prepared", "estimates"):
             setattr(actor.online, name, timed(getattr(actor.online, name)))

@@ -18,7 +18,7 @@ from unittest.mock import patch
 import psutil
 
 import apexq
-from actors.atari import AtariTask
+from apexq.environments.tasks import make_task
 from apexq.runtime.on_ray.session import LOCAL, ray_session
 from apexq.runtime.weights import NOTHING, held_after, publish_seconds
 from apexq.settings.machine import Machine, this_machine
@@ -113,7 +113,7 @@ def inserts(run: Path, actors: int, seconds: float) -> runs.Result:
         for delay in (SETTLE_SECONDS, SETTLE_SECONDS + seconds):
             threading.Timer(delay, mark).start()
         with patch.object(RaySystem, "_place_actor", stand_in), patch("ray.kill", kill):
-            driver.run(config, AtariTask(config.env), RunFolder.create(run, config), machine, quiet=True)
+            driver.run(config, make_task(config), RunFolder.create(run, config), machine, quiet=True)
 
     (start, cpu_before), (end, cpu_after) = marks
     return {
@@ -132,7 +132,7 @@ def broadcast(preset: str) -> runs.Result:
     from learner.q_learning.learner import QLearner
 
     config = apexq.config("pong", {"learner.device": "cpu", "replay.capacity": 50_000}, preset=preset)
-    spec = AtariTask(config.env).spec
+    spec = make_task(config).spec
     with ray_session(config, this_machine()), torch_threads(1):
         import ray
         from ray._private.node import Node

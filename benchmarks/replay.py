@@ -8,7 +8,7 @@ import numpy as np
 
 import apexq
 from actors.actor import Actor
-from actors.atari import AtariTask
+from apexq.environments.tasks import make_task
 from apexq.settings.machine import keep_freed_memory
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
@@ -36,7 +36,7 @@ ON_CPU = {"learner.device": "cpu", "actors.count": 1, "replay.ratio": None, "lea
 
 def random_play(config: Config, env_steps: int) -> list[Chunks]:
     with torch_threads(1):
-        actor = Actor(config, AtariTask(config.env), index=0)
+        actor = Actor(config, make_task(config), index=0)
         actor.load(Weights(Version(0, 0), actor.online.arrays()))
         return [chunks for _ in range(env_steps // config.actors.envs) if (chunks := actor.step())]
 
@@ -93,7 +93,7 @@ def decode_rate() -> float:
     config = apexq.config("space_invaders", ON_CPU | {"replay.capacity": 100_000})
     keep_freed_memory()
     server = filled(config, random_play(config, 10_000), 4000)
-    reply, feed = server.exchange(Request(None, 0, 0, [])), Feed(config, AtariTask(config.env).spec)
+    reply, feed = server.exchange(Request(None, 0, 0, [])), Feed(config, make_task(config).spec)
     return per_second(lambda: server.inserted * bool(feed.prepare(reply)))
 
 
@@ -101,7 +101,7 @@ def delivery_rate(batch_size: int, capacity: int = 100_000) -> float:
     """Samples a second that reach the network as its input, with a new transition for every eight."""
     changes = {"replay.capacity": capacity, "learner.n_step": 3, "learner.batch_size": batch_size}
     config = apexq.config("space_invaders", ON_CPU | changes)
-    recording, spec = random_play(config, 10_000), AtariTask(config.env).spec
+    recording, spec = random_play(config, 10_000), make_task(config).spec
     keep_freed_memory()
     server, arrivals = filled(config, recording, capacity), cycle(recording)
     with torch_threads(1):

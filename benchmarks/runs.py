@@ -30,9 +30,9 @@ def command(*words: str | Path) -> tuple[float, str]:
 
 def evaluation_seconds(run: Path, episodes: int) -> float:
     """Of `apexq.evaluate`, in a process that has called it before."""
-    apexq.evaluate(run, {"eval.max_episode_frames": 4}, episodes=1)
+    apexq.evaluate(run, {"eval.max_episode_frames": 4}, episodes=1, keep=False)
     start = time.perf_counter()
-    apexq.evaluate(run, episodes=episodes)
+    apexq.evaluate(run, episodes=episodes, keep=False)
     return time.perf_counter() - start
 
 

@@ -100,14 +100,22 @@ class Learner:
         )
 
     def load(self, state: Weights) -> None:
-        """Copy in place, so that the captured update sees the new values."""
-        for name, tensor in self._tensors().items():
-            # An average that was not kept before starts from the online weights.
-            saved = name if name in state.arrays else name.replace("average.", "online.", 1)
-            tensor.copy_(torch.tensor(state.arrays[saved]))
+        """Copy in place, so that the captured update sees the new values.
+
+        A warm start has only online weights, and perhaps not all of those.
+        """
+        arrays, tensors = state.arrays, self._tensors()
+        warm = all(name.startswith("online.") for name in arrays)
+        for name, tensor in tensors.items():
+            role, _, own = name.partition(".")
+            # A network that was not kept starts from the online weights.
+            saved = f"online.{own}" if name not in arrays and role in self._networks else name
+            if saved in arrays or not warm:
+                tensor.copy_(torch.tensor(arrays[saved]))
         self.updates = state.version.update
         trained = any(each.any() for each in self._descent.optimizer.state["square"])
-        self._needs_centre = self._config.network.centre_input and not trained
+        centred = any(warm or array.any() for name, array in arrays.items() if name.endswith(".centre"))
+        self._needs_centre = self._config.network.centre_input and not (trained or centred)
 
     def _begin(self, index: Tensor, inserted: int) -> None:
         """Call before training on the stacks `index` [..., stack], when the run has that many transitions."""

@@ -86,6 +86,14 @@ def make_task(config: Config) -> Task:
     return GymTask(tried.factory, spec, config.recovery.retries, tried.reusable, config.env.log_info)
 
 
+def action_names(env: EnvConfig) -> tuple[str, ...]:
+    """Of an Atari game."""
+    claim_role_packages()
+    from actors.atari import AtariTask
+
+    return AtariTask(env).spec.action_names
+
+
 def _trial(env: EnvConfig) -> _Tried:
     return _tried(env.id, json.dumps(env.kwargs), env.action_masks, Path.cwd(), given(env.id))
 

@@ -37,11 +37,11 @@ def imported(module: str) -> ModuleType:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """`module:name` for a factory that is given itself. One that no import finds is known to this process."""
+    """`module:name` for a function that is given itself. One that no import finds is kept here."""
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
     if getattr(sys.modules.get(module), name, None) is not function:
         known = (each for each, other in _GIVEN.items() if other is function)
-        module, name = "__main__", next(known, f"environment_{secrets.token_hex(4)}")
+        module, name = "__main__", next(known, f"function_{secrets.token_hex(4)}")
         _GIVEN[name] = function
     return f"{module}:{name}"
 
@@ -53,8 +53,8 @@ def given(name: str) -> Any:
         return None
     if (found := _GIVEN.get(attribute) or getattr(sys.modules[module], attribute, None)) is None:
         raise InputError(
-            f"the environment {name} was defined by the program that trained it; "
-            f"define `{attribute}` as that factory here too, and use the run from Python"
+            f"{name} was defined by the program that trained this run; "
+            f"define `{attribute}` as that function here too, and use the run from Python"
         )
     return found
 
@@ -64,7 +64,7 @@ def factory(key: str, name: str | None) -> Any:
         return None
     module, _, attribute = name.partition(":")
     with blaming(f"{key}={name}"):
-        return getattr(imported(module), attribute)
+        return given(name) or getattr(imported(module), attribute)
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def parse_varied(words: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def grid(
-    games: Sequence[str],
+    games: Sequence[Any],
     seeds: Sequence[int] | None,
     varied: Mapping[str, Sequence[Any]],
     from_file: Settings,
@@ -60,7 +60,7 @@ def grid(
     preset: str,
 ) -> list[Cell]:
     """Seed by seed, so that a sweep that is half done has seen every game."""
-    games = [each for game in games for each in (atari57() if game.lower() == "atari57" else [game])]
+    games = [each for game in games for each in (atari57() if str(game).lower() == "atari57" else [game])]
     if not games:
         raise InputError("name at least one game, or atari57")
     if seeds is not None and "seed" in varied:
@@ -81,6 +81,10 @@ def grid(
         own = settings.from_mapping({key: value for key, value in point.items() if key != "preset"})
         for game in named:
             chosen = from_file | game | changes | own
+            if local := [key for key, value in chosen.items() if str(value).startswith("__main__:")]:
+                raise InputError(
+                    f"{local[0]}: a sweep's runs are new processes, so define that function in a module"
+                )
             name = _name(game, point | {"seed": chosen.get("seed", 0)})
             cells[name] = Cell(name, point.get("preset", preset), game | changes | own, from_file)
     return list(cells.values())

@@ -15,7 +15,14 @@ from apexq_core.errors import InputError
 
 LABEL_KEYS = 3  # a name holds at most so many settings
 # Scores under different values of these never go into one group.
-PROTOCOL_KEYS = ("env.sticky_actions", "env.max_noops", "eval.max_episode_frames")
+PROTOCOL_KEYS = (
+    "env.sticky_actions",
+    "env.max_noops",
+    "env.mode",
+    "env.difficulty",
+    "env.kwargs",
+    "eval.max_episode_frames",
+)
 TRAITS: dict[str, Callable[[Run], str]] = {
     "preset": lambda run: run.preset or "preset unknown",
     "version": lambda run: run.provenance["version"] or "version unknown",

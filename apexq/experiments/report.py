@@ -45,8 +45,13 @@ class Report:
                 run.figures["compared_score"], run.figures["left_out"] = (
                     (None, score) if isinstance(score, str) else (score, None)
                 )
-        sticky = {run.config.env.sticky_actions for run in self._runs if run.config.env.atari}
-        self._note = "" if sticky <= {published.STICKY_ACTIONS} else " (sticky actions)"
+        envs = [run.config.env for run in self._runs if run.config.env.atari]
+        unlike = {
+            "sticky actions": any(env.sticky_actions != published.STICKY_ACTIONS for env in envs),
+            "the first mode and difficulty": any(env.mode or env.difficulty for env in envs),
+            "from the screen": any(env.ram for env in envs),
+        }
+        self._note = f" ({', '.join(filter(unlike.get, unlike))})" * any(unlike.values())
 
     def __repr__(self) -> str:
         return f"<apexq report of {len(self._runs)} runs>"

@@ -61,7 +61,7 @@ METRICS = COMMON | OF_REPLAYS | OF_ROLLOUTS
 
 class Meter:
     def __init__(self, config: Config) -> None:
-        self._frame_skip = config.env.frame_skip
+        self._frame_skip, self._log_info = config.env.frame_skip, config.env.log_info
         self._exploring = None if excluded_by("actors.epsilon", config) else config.actors
         self._blank = dict.fromkeys(COMMON | (OF_ROLLOUTS if config.method.on_policy else OF_REPLAYS))
         self._window: deque[tuple[float, Snapshot]] = deque()
@@ -80,6 +80,9 @@ class Meter:
         scores = [score for actor in now.actors for score in actor.scores]
         lags = [max(0, learner.updates - actor.update) for actor in now.actors if actor.update is not None]
         figures = replay.figures | learner.figures
+        for name in self._log_info:
+            values = [each[name] for actor in now.actors for each in actor.logged if name in each]
+            figures[f"info_{name}"] = fmean(values) if values else None
         return {
             **self._blank,
             **self._epsilon(now),

@@ -66,7 +66,9 @@ class Progress:
     def end(self, summary: Line) -> None:
         self.close()
         reason, latest = summary["stopped_by"], summary["evaluation"]
-        text = "Interrupted" if reason == "signal" else f"Reached stop.{reason}"
+        text = {"signal": "Interrupted", "callback": "Stopped by the callback"}.get(
+            reason, f"Reached stop.{reason}"
+        )
         text += f" after {summary['seconds']:,.0f} s and {summary['frames']:,} frames."
         if not summary["updates"]:
             start = "its first rollout" if self._config.method.on_policy else "replay.warmup"

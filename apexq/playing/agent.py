@@ -27,6 +27,8 @@ PLAYING_KEYS = (
     "seed",
     "env.sticky_actions",
     "env.max_noops",
+    "env.mode",
+    "env.difficulty",
     "eval.episodes",
     "eval.greedy",
     "eval.epsilon",
@@ -65,7 +67,7 @@ class Agent:
         for key, text in settings.differences(trained_with, config).items():
             if declared(key).resume is Resume.FIXED or key in PLAYING_KEYS:
                 warn(f"config.yaml differs from the checkpoint: {text}")
-        device = "cpu" if config.own_code or not config.env.atari else machine.device
+        device = "cpu" if config.own_code or not config.env.atari or config.env.ram else machine.device
         if machine.gpu_problem:
             warn(f"using the CPU, as {machine.gpu_problem}")
         defaults = {"eval.threads": machine.cores, "eval.episodes": episodes, "actors.device": device}

@@ -6,9 +6,11 @@ from contextlib import closing
 from statistics import fmean
 from typing import Any
 
-from actors.actor import as_learned
+import numpy as np
+
 from actors.evaluator import Evaluator, Step
 from actors.global_generators import GlobalGenerators
+from actors.rewards import Rewards
 from apexq.console import warn
 from apexq.environments.names import human_normalized
 from apexq.playing.agent import Agent
@@ -16,12 +18,13 @@ from apexq_core.config import Config
 from apexq_core.device import torch_threads
 from apexq_core.maths.statistics import mean_interval
 from apexq_core.seeds import Stream, generator
+from apexq_core.task import Spec
 
 UNSEEN_WEIGHT = 0.01  # a state counts only if the rewards past a cut-off weigh at most this in its return
 
 
 def evaluate(agent: Agent, keep: bool) -> dict[str, Any]:
-    values, game = Values(agent.config), agent.config.env.id
+    values, game = Values(agent.config, agent.task.spec), agent.config.env.id
     scores = play(agent, values.add)
     assert scores is not None
     result = {
@@ -62,18 +65,18 @@ def play(
 class Values:
     """Sets the value of each action taken, or of its state, beside the discounted return that followed it.
 
-    Returns are those that the learner estimates: clipped, and ending at a lost life, if it was trained so.
+    Returns are those that the learner estimates: shaped, clipped and ending at a lost life, if it was so.
     """
 
-    def __init__(self, config: Config) -> None:
-        self._env, self._gamma = config.env, config.learner.gamma
+    def __init__(self, config: Config, spec: Spec) -> None:
+        self._rewards, self._gamma = Rewards(config.env, spec), config.learner.gamma
         self._episodes: dict[int, list[tuple[float, float, bool]]] = defaultdict(list)
 
     def add(self, step: Step) -> None:
         if step.after.errors:  # its returns are not known
             self._episodes.pop(step.episode, None)
             return
-        reward, terminated = as_learned(self._env, step.before, step.after)
+        reward, terminated = self._rewards(step.before, np.array([step.action]), step.after)
         self._episodes[step.episode].append((step.value, reward.item(), terminated.item()))
 
     def means(self) -> dict[str, float] | None:

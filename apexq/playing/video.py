@@ -17,7 +17,7 @@ from actors.evaluator import Step
 from apexq.playing.agent import Agent
 from apexq.playing.evaluation import play
 from apexq_core.errors import InputError, RunError
-from apexq_core.task import Task
+from apexq_core.task import ILLEGAL, Task
 
 HEIGHT, PANEL_WIDTH, ROW_HEIGHT = 420, 272, 20
 MAX_ROWS = 18
@@ -90,12 +90,13 @@ class _Panel:
             picture.width - 10,
             ImageDraw.Draw(picture),
         )
-        self._scale = max(0.99 * self._scale, float(np.ptp(q)), 1e-6)
+        legal = np.flatnonzero(step.q > ILLEGAL / 2)
+        self._scale = max(0.99 * self._scale, float(np.ptp(q[legal])), 1e-6)
         self._write(picture, ["Score ", *f"{score:,.6g}"], left + 10, 8, TEXT)
         self._write(picture, ["Probabilities" if self._log_probs else "Action values"], right - 84, 8, TEXT)
-        for row, action in enumerate(np.sort(np.argsort(-q)[:MAX_ROWS])):
+        for row, action in enumerate(np.sort(legal[np.argsort(-q[legal])[:MAX_ROWS]])):
             top, colour = 40 + row * ROW_HEIGHT, CHOSEN if action == step.action else TEXT
-            length = 80 * (q[action] - q.min()) / self._scale
+            length = 80 * (q[action] - q[legal].min()) / self._scale
             pen.rectangle(
                 (left + 128, top + 3, left + 129 + length, top + 14), BAR if colour == TEXT else CHOSEN
             )

@@ -44,8 +44,9 @@ class Keeper:
         return self._thread.submit(self._restore_replay, restore)
 
     def learner_state(self) -> Weights | None:
-        checkpoint = self._checkpoints.latest(set_aside=True)
-        return None if checkpoint is None else checkpoint.learner
+        if (checkpoint := self._checkpoints.latest(set_aside=True)) is not None:
+            return checkpoint.learner
+        return self._checkpoints.initial() if self.settings["init_from"] else None
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

@@ -14,7 +14,7 @@ from apexq.environments.names import parse_game
 from apexq.environments.user_code import name_of
 from apexq.settings.hints import unknown_key
 from apexq.settings.scopes import KEYS, excluded_by
-from apexq_core.config import Config
+from apexq_core.config import CODE_KEYS, Config
 from apexq_core.errors import InputError
 from apexq_core.keys import without_password
 
@@ -158,8 +158,7 @@ def _layer(pairs: Iterable[tuple[str, Any]]) -> Settings:
             if isinstance(whole, dict)
             else whole
         )
-    if callable(settings.get("env.id")):
-        settings["env.id"] = name_of(settings["env.id"])
+    settings |= {key: name_of(settings[key]) for key in CODE_KEYS if callable(settings.get(key))}
     if "env.id" in settings:
         settings["env.id"], sticky = parse_game(str(settings["env.id"]))
         if sticky is not None:

@@ -167,6 +167,21 @@ class Checkpoints:
             segment.first, Blocks(arrays["frames"].tobytes(), arrays["ends"]), arrays["rows"].view(row)
         )
 
+    @property
+    def initial_path(self) -> Path:
+        return self.path / "initial.safetensors"
+
+    def save_initial(self, arrays: Arrays) -> None:
+        """Those of the network that `init_from` gives."""
+        named = {f"online.{name}": array for name, array in arrays.items()}
+        tensor_files.save(self.initial_path, named, Version(0, 0)._asdict())
+
+    def initial(self) -> Weights:
+        try:
+            return _weights(*self._load(self.initial_path))
+        except Damaged as error:
+            raise InputError(f"{self.initial_path} is damaged ({error})") from None
+
     def save_best(self, policy: Weights, score: Score, settings: Settings) -> None:
         metadata = policy.version._asdict() | {"score": score._asdict(), "settings": settings}
         tensor_files.save(self.best_path, policy.arrays, metadata)

@@ -117,6 +117,7 @@ class RunFolder:
 
     def discard(self) -> None:
         """Empty the folder of a run that never started, so that the same command can be tried again."""
+        self.checkpoints.initial_path.unlink(missing_ok=True)
         self.checkpoints.path.rmdir()
         self.close()
         for name in (CONFIG, "auto.json", LOCK, "run.log"):
@@ -169,7 +170,7 @@ class RunFolder:
                 file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
     def notice(self, text: str) -> None:
-        """Something went wrong, and the run goes on."""
+        """What the user should know, while the run goes on."""
         self.log(text)
         warn(text)
 

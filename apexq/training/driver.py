@@ -16,7 +16,7 @@ from apexq.storage.records import Line
 from apexq.storage.run_folder import RunFolder
 from apexq.training.control import Control
 from apexq.training.interrupts import Interrupts
-from apexq.training.journal import DISPLAY_SECONDS, Journal
+from apexq.training.journal import DISPLAY_SECONDS, Callback, Journal, Listener
 from apexq.training.resuming import Past
 from apexq.training.run import Run
 from apexq.training.saver import Saver
@@ -37,12 +37,14 @@ def run(
     quiet: bool = False,
     past: Past | None = None,
     on_start: Callable[[], None] = lambda: None,
+    callback: Callback | None = None,
 ) -> Line:
     """Train until a `stop` setting is reached, close the locked `folder`, and return the summary.
 
     With `past` this resumes. `on_start` is called once no mistake in the input can stop the run.
     """
     this, keeper = Run(config, folder, machine, past or Past()), Keeper(config, folder)
+    listener = Listener(callback)
     with (
         Interrupts() as interrupts,
         closing(folder),
@@ -60,14 +62,23 @@ def run(
         interrupts.install()
         this.addresses = dashboard.addresses(config, page)
         progress.watch_at(this.addresses)
-        summary = _Driver(this, task, system, keeper, interrupts, progress).drive(on_start)
+        summary = _Driver(this, task, system, keeper, interrupts, progress, listener).drive(on_start)
         progress.end(summary)
-        return summary
+    if listener.error is not None:
+        raise listener.error
+    return summary
 
 
 class _Driver:
     def __init__(
-        self, run: Run, task: Task, system: System, keeper: Keeper, interrupts: Interrupts, progress: Progress
+        self,
+        run: Run,
+        task: Task,
+        system: System,
+        keeper: Keeper,
+        interrupts: Interrupts,
+        progress: Progress,
+        listener: Listener,
     ) -> None:
         self._run, self._system, self._keeper, self._interrupts, self._progress = (
             run,
@@ -78,7 +89,8 @@ class _Driver:
         )
         self._scorer, self._saver = Scorer(run, system), Saver(run, system, keeper)
         self._control = Control(run.config, run.folder, run.machine)
-        self._journal = Journal(run, self._scorer, progress, self._control)
+        self._listener = listener
+        self._journal = Journal(run, self._scorer, progress, self._control, listener)
         self._watchdog = Watchdog(run.config, run.folder.notice, self._abort, lambda: task.calls)
 
     def drive(self, on_start: Callable[[], None]) -> Line:
@@ -107,6 +119,8 @@ class _Driver:
             return "signal"
         if self._scorer.reached:
             return "score"
+        if self._listener.stops:
+            return "callback"
         return self._run.config.stop.spent(self._run.frames, self._run.seconds)
 
     def _finish(self, reason: str) -> Line:

@@ -1,6 +1,10 @@
 """Tells every sink what the run is doing."""
 
+import copy
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+
+import numpy as np
 
 from apexq.monitoring.dashboard import Link
 from apexq.monitoring.metrics import Meter
@@ -16,9 +20,31 @@ from apexq.training.scorer import Scorer
 
 DISPLAY_SECONDS = 0.5
 
+Callback = Callable[[Line], object]
+
+
+class Listener:
+    """A user's callback, which stops the run by returning True or by raising."""
+
+    def __init__(self, callback: Callback | None) -> None:
+        self._callback, self.stops = callback, False
+        self.error: Exception | None = None  # for the caller, once the run is saved
+
+    def tell(self, line: Line) -> None:
+        if self._callback is None or self.stops:
+            return
+        try:
+            answer = self._callback(copy.deepcopy(line))
+        except Exception as error:
+            self.error, answer = error, True
+        self.stops = isinstance(answer, bool | np.bool_) and bool(answer)
+
 
 class Journal:
-    def __init__(self, run: Run, scorer: Scorer, progress: Progress, control: Control) -> None:
+    def __init__(
+        self, run: Run, scorer: Scorer, progress: Progress, control: Control, listener: Listener
+    ) -> None:
+        self._listener = listener
         self._run, self._scorer, self._progress, self._control = run, scorer, progress, control
         self._meter, self._link = Meter(run.config), Link(run.folder, control.run_id)
         self._gauges = Gauges(control.run_id) if run.config.runtime == "ray" else None
@@ -49,12 +75,13 @@ class Journal:
         run, line = self._run, self._line()
         self._next_log = run.seconds + run.config.log_seconds
         summary = self._show(status, line, logged=True, **ending)
-        run.folder.metrics.append(line | ({"evaluation": score._asdict()} if score else {}))
+        run.folder.metrics.append(recorded := line | ({"evaluation": score._asdict()} if score else {}))
         for logger in self._loggers:
             logger.add({name: value for name, value in line.items() if name != "eval_score"}, line["frames"])
             if score:
                 logger.add({"eval_score": score.mean}, score.frames)
         run.folder.write_summary(summary)
+        self._listener.tell(recorded)
         return summary
 
     def record_failure(self, cause: str) -> None:

@@ -24,6 +24,8 @@ from apexq.storage import undo as set_asides
 from apexq.storage.records import Line
 from apexq.storage.run_folder import RunFolder
 from apexq.training import driver, provenance, resuming
+from apexq.training.journal import Callback
+from apexq.training.warm_start import warm_start
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 from apexq_core.task import Task
@@ -36,15 +38,30 @@ def train(
     address: str | None,
     quiet: bool,
     call: provenance.Call,
+    callback: Callback | None,
 ) -> Line:
     with _prepared(partial(resolve, preset, layers), address) as (resolved, machine, task):
         boards.check_redis(resolved.config.redis_url)
+        start = warm_start(resolved.config, task.spec)
         folder = RunFolder.create(out, *resolved) if out else RunFolder.create_under(Path("runs"), *resolved)
+        if start is not None:
+            folder.checkpoints.save_initial(start.arrays)
+            folder.notice(start.news)
+        if task.spec.left_out:
+            folder.notice(f"text is left out of the observations: {', '.join(task.spec.left_out)}")
         on_start = partial(folder.add_start, provenance.record(call, resolved.config, machine))
-        return driver.run(resolved.config, task, folder, machine, quiet, None, on_start)
+        return driver.run(resolved.config, task, folder, machine, quiet, None, on_start, callback)
 
 
-def resume(path: Path, changes: Settings, address: str | None, quiet: bool, undo: bool, trust: bool) -> Line:
+def resume(
+    path: Path,
+    changes: Settings,
+    address: str | None,
+    quiet: bool,
+    undo: bool,
+    trust: bool,
+    callback: Callback | None,
+) -> Line:
     folder, tell = RunFolder(path), (lambda text: None) if quiet else say
     source = set_asides.last_set_aside(folder) if undo else folder
     saved = source.settings()
@@ -91,7 +108,7 @@ def resume(path: Path, changes: Settings, address: str | None, quiet: bool, undo
             if listed:
                 tell(f"Changed: {listed}")
 
-        return driver.run(config, task, folder, machine, quiet, past, on_start)
+        return driver.run(config, task, folder, machine, quiet, past, on_start, callback)
 
 
 @contextmanager

@@ -23,18 +23,6 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
     return np.sort(scores, axis=-1)[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
-def interquartile_mean_across(games: Sequence[Sequence[float]]) -> tuple[float, Interval | None]:
-    """Of all runs of all games, with a 95% interval from resampling each game's seeds (Agarwal et al., 2021).
-
-    With one seed of each game there is nothing to resample.
-    """
-    rng, estimate = np.random.default_rng(0), float(interquartile_mean(np.concatenate(games)))
-    if max(map(len, games)) < 2:
-        return estimate, None
-    drawn = np.concatenate([rng.choice(seeds, (RESAMPLES, len(seeds))) for seeds in games], axis=1)
-    return estimate, _middle(interquartile_mean(drawn))
-
-
 def _middle(estimates: np.ndarray) -> Interval:
     low, high = np.quantile(estimates, [0.025, 0.975]).tolist()
     return low, high

@@ -156,7 +156,9 @@ class PixelNetwork(HeadedNetwork):
     def observed(self, observations: Tensor, legal: Tensor | None = None) -> Tensor:
         pixels = observations.float()
         if self._halved:  # as `task.halved` does
-            pixels = F.pad((F.avg_pool2d(pixels, 2) + 0.5).floor(), [1] * 4)
+            means = F.avg_pool2d(pixels, 2)
+            rounding = ((means + 0.5).floor() - means).detach()  # which lets a saliency map's gradient pass
+            pixels = F.pad(means + rounding, [1] * 4)
         return (F.pixel_unshuffle(pixels, TILE) - self.centre.permute(2, 0, 1).float()).to(self.dtype)
 
     def axes(self, parameter: Tensor) -> tuple[int, ...]:

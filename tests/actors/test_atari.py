@@ -6,6 +6,7 @@ import apexq
 from actors.actor import Actor
 from actors.atari import AtariTask
 from actors.evaluator import Evaluator
+from apexq.environments.tasks import make_task
 from apexq_core.networks.build import make_network
 from apexq_core.task import Task
 from benchmarks.replay import TEN_GAMES, bytes_per_transition
@@ -50,7 +51,7 @@ def test_sticky_actions_reach_the_emulator():
 
 def test_the_actor_feeds_its_network_the_stacks_that_ale_would_give():
     config = tiny({"env.id": "breakout", "env.max_episode_frames": 80})
-    task, fed, moves = AtariTask(config.env), [], []
+    task, fed, moves = make_task(config), [], []
 
     class Spy(Task):
         spec = task.spec
@@ -98,7 +99,7 @@ def test_an_action_out_of_range_is_an_error_not_a_hang(action):
 
 def test_a_policy_that_never_serves_is_cut_off_at_the_frame_cap():
     config = tiny({"env.id": "breakout", "eval.epsilon": 0, "eval.max_episode_frames": 2000})
-    task = AtariTask(config.env)
+    task = make_task(config)
     arrays = make_network(config, task.spec).arrays()
     arrays["advantage.bias"][0] = 100  # NOOP
     evaluator = Evaluator(config, task)

@@ -10,7 +10,6 @@ import torch
 
 import apexq
 from actors.actor import Actor
-from actors.atari import AtariTask
 from actors.evaluator import Evaluator
 from apexq.environments.tasks import make_task
 from apexq.runtime.serial import SerialSystem
@@ -51,7 +50,7 @@ NATURE = {
 @pytest.fixture(scope="module")
 def recording():
     config = settings.validate(NATURE)
-    task = AtariTask(config.env)
+    task = make_task(config)
     return task.spec, recorded_replies(config, task, batches=10)
 
 

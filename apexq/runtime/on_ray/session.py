@@ -124,7 +124,7 @@ def _local_ray(config: Config, machine: Machine) -> Iterator[None]:
         with environment(LOCAL | private), deaf_children():
             ray.init(
                 "local",
-                num_cpus=machine.cores,
+                num_cpus=max(machine.cores, config.actors.count),  # more, of environments that wait
                 num_gpus=int("cuda" in (config.learner.device, config.actors.device)),
                 object_store_memory=min(2**30, max(2**27, machine.memory_bytes // 16)),
                 include_dashboard=config.dashboard,

@@ -11,7 +11,7 @@ import torch
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import apexq
-from actors.atari import AtariTask
+from apexq.environments.tasks import make_task
 from apexq.runtime.keeper import Keeper
 from apexq.runtime.serial import SerialSystem
 from apexq.runtime.system import Snapshot
@@ -293,7 +293,7 @@ def test_a_run_folder_of_each_format_evaluates_and_resumes(version, updates, q, 
         result = apexq.evaluate(run.path, {"eval.max_episode_frames": 400}, episodes=1, checkpoint=choice)
         assert (result["game"], result["checkpoint"], result["updates"]) == ("pong", choice, updates)
     config, state = settings.validate(run.settings()), run.checkpoints.latest().learner
-    learner = QLearner(config, AtariTask(config.env).spec)
+    learner = QLearner(config, make_task(config).spec)
     learner.load(state)
     assert same(learner.state().arrays, state.arrays)
     stack = (torch.arange(4 * 84 * 84) % 251).to(torch.uint8).view(1, 4, 84, 84)
