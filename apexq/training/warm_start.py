@@ -40,7 +40,7 @@ def warm_start(config: Config, spec: Spec) -> WarmStart | None:
         if array is None or array.shape != wanted[name].shape or _means_another_thing(name, source, config)
     }
     kept = [layer for layer in dict.fromkeys(map(_layer, wanted)) if layer not in anew]
-    if set(kept) <= {_INPUT}:
+    if not any(array.ndim > 1 and _layer(name) in kept for name, array in wanted.items()):
         raise InputError(
             f"init_from={config.init_from}: none of its layers fits this network; "
             f"--config {folder.path / 'config.yaml'} gives its settings"
