@@ -68,7 +68,7 @@ class Actor:
         if actors is not None and actors != self._config.actors.count:
             self._config = self._config.with_actors(actors)
         self.epsilons = epsilons(self._config.actors, self._index, run_env_steps)
-        if self._config.network.noisy:
+        if self._config.network.noisy is True:
             self.epsilons[:] = 0
 
     def step(self) -> Chunks | None:
@@ -103,7 +103,9 @@ class Actor:
         before, seen = group.seen, group.games.recv()
         first, last = before.terminated | before.truncated, seen.terminated | seen.truncated
         group.seen, group.first, group.action = seen, first, None
-        group.recorder.result(*self._rewards(before, action, seen), seen.truncated)
+        reward, terminated = self._rewards(before, action, seen)
+        group.recorder.result(reward, terminated, seen.truncated)
+        group.behaviour.result(action, reward)
         for index, self._last_error in seen.errors.items():
             group.recorder.abandon(index)
             first[index], self._env_errors = True, self._env_errors + 1

@@ -13,7 +13,6 @@ from actors.rewards import needs_ram
 from apexq_core.config import FRAME_SKIP, EnvConfig
 from apexq_core.task import (
     ATARI_FRAME_SHAPE,
-    ATARI_STACK,
     HALVED_FRAME_SHAPE,
     RAM,
     FilmedGame,
@@ -113,7 +112,7 @@ class AtariTask(Task):
         screen = HALVED_FRAME_SHAPE if self.half else ATARI_FRAME_SHAPE
         return Spec(
             RAM.frame_shape if self.env.ram else screen,
-            1 if self.env.ram else ATARI_STACK,
+            1 if self.env.ram else self.env.stack,
             len(names),
             RAM if self.env.ram else None,
             names,

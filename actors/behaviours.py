@@ -1,7 +1,5 @@
 """How a group of environments chooses its actions, and what that adds to its chunks."""
 
-from dataclasses import dataclass
-from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +13,7 @@ from apexq_core.maths import td
 from apexq_core.maths.returns import NStep, lambda_returns
 from apexq_core.networks.network import HeadedNetwork, Network
 from apexq_core.networks.noise import draw_noise
-from apexq_core.objectives import Batch
+from apexq_core.objectives import RECALLING, Batch, Recalled
 from apexq_core.task import Spec
 
 Notes = dict[str, np.ndarray]  # for each environment
@@ -34,13 +32,13 @@ class Behaviour(Protocol):
         """For steps [T, G], from their actions and notes, and the notes of those that they bootstrap from."""
         return np.zeros_like(returns.reward)
 
+    def result(self, action: np.ndarray, reward: np.ndarray) -> None:
+        """Is told what came of the last actions."""
+        return
 
-@dataclass(frozen=True)
-class _Recalled:
-    """Stands for states whose estimates were noted while acting, which spares passing them again."""
-
-    online: Tensor
-    target: Tensor
+    def fill_appendix(self, steps: np.ndarray, out: np.ndarray) -> None:
+        """For one game's steps [T]. `out` is the frames of its chunk's appendix."""
+        return
 
 
 class QBehaviour(Behaviour):
@@ -96,7 +94,7 @@ class QBehaviour(Behaviour):
             return torch.from_numpy(array.astype(dtype)).flatten(0, 1).to(self._device)
 
         now, then = (
-            _Recalled(tensor(each["online"]), tensor(each[self._noted[-1]])) for each in (steps, next_steps)
+            Recalled(tensor(each["online"]), tensor(each[self._noted[-1]])) for each in (steps, next_steps)
         )
         action, reward, discount = (
             tensor(steps["action"], np.int64),
@@ -105,7 +103,7 @@ class QBehaviour(Behaviour):
         )
         batch = Batch(now, action, reward, discount, then, torch.ones_like(reward))
         try:
-            errors = self._objective(batch, attrgetter("online"), attrgetter("target")).priorities
+            errors = self._objective(batch, *RECALLING).priorities
         except (TypeError, AttributeError):
             chooser, priced, q = map(self._objective.value, (then.online, then.target, now.online))
             errors = td.q_target(reward, discount, chooser, priced) - td.of_action(q, action)
@@ -126,7 +124,7 @@ class LambdaBehaviour(QBehaviour):
         td_lambda = self._learner.lambda_at(int(steps["version"].max()))
         goal = lambda_returns(returns.reward, returns.discount, priced.max(axis=2), steps["acted"], td_lambda)
         taken = np.take_along_axis(q, steps["action"][..., None], axis=2)[..., 0]
-        return goal - self._learner.gap_share * (q.max(axis=2) - taken) - taken
+        return goal - taken
 
 
 class PolicyBehaviour(Behaviour):

@@ -9,6 +9,7 @@ import numpy as np
 
 from actors.exploration import epsilon_greedy, sampled
 from actors.policy import Policy, acting_network
+from actors.rewards import Rewards
 from apexq_core.config import Config
 from apexq_core.messages import Arrays, EvaluatorStats
 from apexq_core.seeds import Stream, game_seeds, generator
@@ -25,6 +26,7 @@ class _Lane:
     episodes: deque[int]
     seen: Outcome
     first: bool = True
+    reward: float = 0.0  # the latest, as the learner would get it, if the network is told
     attempts: int = 0  # at this episode, that an error has ended
 
 
@@ -51,6 +53,7 @@ class Evaluator:
         self._rng = generator(config.seed, stream, incarnation=incarnation)
         self._network = acting_network(config, task.spec)
         self._sampling, self._capture = config.draws_actions, config.learner.cuda_graph
+        self._rewards = Rewards(config.env, task.spec) if self._network.memory_size else None
         self._policies: dict[int, Policy] = {}
         self._games: list[Games] = []
         self._retries, self.stats = config.recovery.retries, EvaluatorStats()
@@ -98,6 +101,7 @@ class Evaluator:
                 self._collect(lanes[done], q[done], int(actions[done]), float(value[done]))
             if index < len(lanes):
                 lanes[index].game.send(actions[index : index + 1])
+        self._policy.result(actions, np.array([lane.reward for lane in lanes]))
         self._lanes = [lane for lane in lanes if lane.episodes]
         total, left = len(self._scores), sum(len(lane.episodes) for lane in self._lanes)
         self.stats = EvaluatorStats(total, total - left, self.stats.env_steps + len(lanes))
@@ -107,6 +111,8 @@ class Evaluator:
 
     def _collect(self, lane: _Lane, q: np.ndarray, action: int, value: float) -> None:
         before, lane.seen, lane.first = lane.seen, lane.game.recv(), False
+        if self._rewards is not None:
+            lane.reward = self._rewards(before, np.array([action]), lane.seen)[0].item()
         if self.watch is not None:
             self.watch(Step(lane.episodes[0], q, action, value, before, lane.seen))
         self._scores[lane.episodes[0]] += float(lane.seen.reward[0])

@@ -22,16 +22,17 @@ _STEP = np.dtype(
 
 
 class Recorder:
-    """A ring of the last `layout.frames` steps. Call `see`, `act` and `result` in turn.
+    """A ring of the last `layout.played` steps. Call `see`, `act` and `result` in turn.
 
     Call `flush` once after each `see`: after `act` too, if priorities need its notes.
     """
 
     def __init__(self, config: Config, spec: Spec, games: int, behaviour: Behaviour) -> None:
-        layout = self._layout = Layout.of(config, spec.stack)
+        layout = self._layout = Layout.of(config, spec.stack, spec.frame_bytes)
         self._gamma, self._row, self._behaviour = config.learner.gamma, config.method.row, behaviour
-        self._frames = np.zeros((games, layout.frames, *spec.frame_shape), np.uint8)
-        self._steps = np.zeros((layout.frames, games), _STEP.descr + behaviour.notes.descr)
+        self._frames = np.zeros((games, layout.played, *spec.frame_shape), np.uint8)
+        self._steps = np.zeros((layout.played, games), _STEP.descr + behaviour.notes.descr)
+        self._block = np.zeros((layout.frames, *spec.frame_shape), np.uint8)
         self._time = -1
         self._codec = Codec()
         phases = min(config.flush_phases, games, layout.length)
@@ -71,7 +72,7 @@ class Recorder:
         games = self._due.get(self._time % layout.length)
         if games is None:
             return None
-        order = np.arange(self._time + 1, self._time + 1 + layout.frames) % layout.frames
+        order = np.arange(self._time + 1, self._time + 1 + layout.played) % layout.played
         steps = self._steps[order[layout.stack - 1 :, None], games]  # [length + n_step, K]
         past, own = steps[:-1], steps[: layout.length]
         returns = n_step_returns(
@@ -88,5 +89,9 @@ class Recorder:
         useful = own["acted"].any(axis=0)
         if not useful.any():
             return None
-        blocks = [self._codec.compress(self._frames[game].take(order, axis=0)) for game in games[useful]]
+        blocks = []
+        for place in np.flatnonzero(useful):
+            self._frames[games[place]].take(order, axis=0, out=self._block[: layout.played], mode="clip")
+            self._behaviour.fill_appendix(own[:, place], self._block[layout.played :])
+            blocks.append(self._codec.compress(self._block))
         return Chunks(Blocks.join(blocks), rows.T[useful], td_error.T[useful])

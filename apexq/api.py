@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from apexq.experiments.report import Report
     from apexq.playing.agent import Agent
-    from apexq.playing.export import GreedyPolicy
+    from apexq.playing.greedy import GreedyPolicy
     from apexq.settings.resolve import Resolved
     from apexq.storage.checkpoints import Choice
     from apexq_core.config import Config
@@ -178,7 +178,7 @@ def export(run: PathLike, out: PathLike, *, checkpoint: "Choice" = "best", trust
 def load_policy(run: PathLike, *, checkpoint: "Choice" = "best", trust: bool = False) -> "GreedyPolicy":
     """A run's policy, as a callable from an observation, or a batch of them, to the action to take."""
     agent = _agent(run, None, checkpoint, trust)
-    from apexq.playing.export import GreedyPolicy
+    from apexq.playing.greedy import GreedyPolicy
 
     return GreedyPolicy(agent)
 

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import zstandard
 
+from apexq_core.sequences import Sequences
+
 if TYPE_CHECKING:
     from apexq_core.config import Config
 
@@ -35,14 +37,23 @@ class Layout:
     length: int
     stack: int
     n_step: int
+    appendix: int = 0  # frames after those that were played, which hold a recurrent network's memories
 
     @classmethod
-    def of(cls, config: "Config", stack: int) -> Self:
-        return cls(config.actors.chunk_length, stack, config.lookahead)
+    def of(cls, config: "Config", stack: int, frame_bytes: int = 0) -> Self:
+        """Without `frame_bytes` it leaves out any appendix."""
+        appendix = 0
+        if config.recurrent and frame_bytes:
+            appendix = len((sequences := Sequences.of(config)).starts) * sequences.memory_frames(frame_bytes)
+        return cls(config.actors.chunk_length, stack, config.lookahead, appendix)
+
+    @property
+    def played(self) -> int:
+        return self.stack - 1 + self.length + self.n_step
 
     @property
     def frames(self) -> int:
-        return self.stack - 1 + self.length + self.n_step
+        return self.played + self.appendix
 
     def stacks(self, position: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """For the rows at `position` [...], the chunk's frames that make up the state and the next

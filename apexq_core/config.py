@@ -24,7 +24,7 @@ from apexq_core.keys import (
     key,
 )
 from apexq_core.maths.returns import anneal
-from apexq_core.methods import METHODS, WINDOWED, Method
+from apexq_core.methods import METHODS, RECURRENT, WINDOWED, Method
 
 FRAME_SKIP = 4  # emulator frames in one env step of Atari
 OWN_ENVIRONMENT = re.compile(r":|-v\d+$")  # no ROM's name looks like this
@@ -50,14 +50,16 @@ ON_POLICY = When("algorithm", lambda name: METHODS[name].on_policy)
 ON_RAY, PRIORITIZED = _is("runtime", "ray"), When("replay.prioritized")
 BUILT_IN = When("network.encoder", not_)
 SCREEN = (ATARI, When("env.ram", not_), BUILT_IN)  # the network takes Atari's frames itself
-EPSILON = (Q_LEARNING, When("network.noisy", not_))
+EPSILON = (Q_LEARNING, When("network.noisy", lambda noisy: noisy is not True))
 ANNEALED = (*EPSILON, _is("actors.exploration", "anneal"))
 SCALAR = (Q_LEARNING, When("network.atoms", not_))
 OWN_LOSS = When("learner.objective", not_)
-BINNED = (*SCALAR, OWN_LOSS, When("env.clip_rewards"))
+BINNED = (*SCALAR, OWN_LOSS, When("network.quantiles", not_), When("env.clip_rewards"))
 DIRECT = When("network.bins", not_)
 N_STEP = When("learner.td_lambda", lambda value: value is None)
-LAMBDA = (*SCALAR, OWN_LOSS, When("learner.td_lambda", lambda value: value is not None))
+SEQUENCES, MEMORYLESS = (Q_LEARNING, When("network.recurrent")), When("network.recurrent", not_)
+LAMBDA = (*SCALAR, OWN_LOSS, MEMORYLESS, When("learner.td_lambda", lambda value: value is not None))
+MUNCHAUSEN = (Q_LEARNING, OWN_LOSS)
 
 
 class EnvConfig(Section):
@@ -94,6 +96,9 @@ class EnvConfig(Section):
         resume=FIXED,
         neutral=False,
     )
+    stack: Annotated[Count, Field(le=16)] = key(
+        4, "Frames that make up a state", ATARI, When("env.ram", not_), resume=FIXED
+    )
     shaping: Factory | None = key(
         None, "module:function that gives the reward to learn from; scores stay true", resume=REFILL
     )
@@ -121,9 +126,9 @@ class EnvConfig(Section):
 
 class NetworkConfig(Section):
     encoder: Factory | None = key(None, "module:factory of your own layers, before the hidden one")
-    torso: Literal["nature", "impala", "compact"] = key(
+    torso: Literal["nature", "impala", "btr", "compact"] = key(
         "nature",
-        "Three convolutions; three residual stages; or two residual blocks on frames of half the size",
+        "Three convolutions; three residual stages; those with spectral norm; or two blocks at half size",
         BUILT_IN,
         neutral="nature",
     )
@@ -144,10 +149,16 @@ class NetworkConfig(Section):
         Q_LEARNING,
         When("network.atoms"),
     )
+    quantiles: Annotated[Count, Field(ge=2, le=256)] | None = key(
+        None, "Learn a distribution by this many drawn quantiles (IQN)", *SCALAR, OWN_LOSS
+    )
     bins: Annotated[Count, Field(ge=11, le=1001)] | None = key(
         None, "Learn the mean as a histogram of this many bins (HL-Gauss); null learns it directly", *BINNED
     )
-    noisy: bool = key(False, "Explore by learned noise in the weights, in place of ε", Q_LEARNING)
+    recurrent: bool = key(False, "Add an LSTM of network.hidden units, and train on sequences", Q_LEARNING)
+    noisy: bool | Literal["with_epsilon"] = key(
+        False, "Explore by learned noise in the weights, in place of ε or with it", Q_LEARNING
+    )
     noisy_sigma: Positive = key(0.5, "The noise's first size, σ0", Q_LEARNING, When("network.noisy"))
     shared_trunk: bool = key(
         True, "The policy and the value share all but the last layer", _is("algorithm", "ppo")
@@ -194,7 +205,14 @@ class ActorsConfig(Section):
     chunk_length: Annotated[Count, Field(le=4096)] = key(
         64, "Steps of one environment sent together", resume=REFILL
     )
-    target_pass: bool = key(True, "Use the target network for first priorities", Q_LEARNING, PRIORITIZED)
+    target_pass: bool = key(
+        True,
+        "Use the target network for first priorities",
+        Q_LEARNING,
+        PRIORITIZED,
+        MEMORYLESS,
+        neutral=False,
+    )
 
 
 class ReplayConfig(Section):
@@ -211,7 +229,9 @@ class ReplayConfig(Section):
 
 class LearnerConfig(Section):
     objective: Factory | None = key(None, "module:factory of your own loss", Q_LEARNING, resume=FIXED)
-    batch_size: Count = key(512, "Samples in one update")
+    batch_size: Count = key(
+        512, "Samples in one update; with network.recurrent, the steps of all its sequences"
+    )
     lr: Positive = key(6.25e-5, "Learning rate")
     lr_decay: bool = key(False, "The learning rate falls linearly, to 0 at stop.frames")
     lr_settle_updates: Count | None = key(
@@ -230,16 +250,35 @@ class LearnerConfig(Section):
         "Train on λ-returns over windows of steps, from this λ; null takes n-step returns",
         *SCALAR,
         OWN_LOSS,
+        MEMORYLESS,
         resume=REFILL,
     )
     td_lambda_final: Fraction = key(0.0, "Where λ ends", *LAMBDA, When("learner.td_lambda_updates"))
     td_lambda_updates: Count | None = key(None, "Updates over which λ moves; null holds it", *LAMBDA)
     window: Annotated[Count, Field(le=4096)] = key(16, "Steps that are drawn together", *LAMBDA)
-    gap_share: Annotated[Fraction, Field(lt=1)] = key(
+    sequence: Annotated[Count, Field(ge=2, le=4096)] = key(
+        16,
+        "Steps of a sequence that are trained on; one starts every half of this",
+        *SEQUENCES,
+        resume=REFILL,
+    )
+    burn_in: Annotated[Natural, Field(le=4096)] = key(
+        8, "Steps before those, which only renew the stored memory", *SEQUENCES, resume=REFILL
+    )
+    peak_share: Fraction = key(
+        0.9,
+        "Share of a sequence's largest error in its priority; the rest is the mean's",
+        *SEQUENCES,
+        PRIORITIZED,
+    )
+    munchausen: Annotated[Fraction, Field(lt=1)] = key(
         0.0,
-        "Advantage learning: a target is lowered by this share of the action's gap to the best",
-        *LAMBDA,
+        "Add this share of the action's scaled log-probability to the reward; 0 is off",
+        *MUNCHAUSEN,
         neutral=0,
+    )
+    munchausen_temperature: Positive = key(
+        0.03, "Of that policy, a softmax of the values", *MUNCHAUSEN, When("learner.munchausen")
     )
     shift: Annotated[Natural, Field(le=8)] = key(
         0,
@@ -248,7 +287,22 @@ class LearnerConfig(Section):
         *SCREEN,
         neutral=0,
     )
-    double: bool = key(True, "The online network picks the bootstrap action", Q_LEARNING)
+    double: bool = key(
+        True,
+        "The online network picks the bootstrap action",
+        Q_LEARNING,
+        When("learner.munchausen", not_),
+        neutral=False,
+    )
+    rescale: bool = key(
+        False,
+        "Learn about the square root of each value, so that rewards need no clipping",
+        *SCALAR,
+        OWN_LOSS,
+        DIRECT,
+        resume=FIXED,
+        neutral=False,
+    )
     loss: Literal["huber", "squared"] = key("huber", "huber clips the error's gradient", *SCALAR, DIRECT)
     huber_delta: Positive = key(
         1.0, "TD error at which the loss turns linear", *SCALAR, DIRECT, _is("learner.loss", "huber")
@@ -423,7 +477,15 @@ class Config(Section):
 
     @property
     def method(self) -> Method:
-        return WINDOWED if self.windowed else METHODS[self.algorithm]
+        return WINDOWED if self.windowed else RECURRENT if self.recurrent else METHODS[self.algorithm]
+
+    @property
+    def recurrent(self) -> bool:
+        return self._meets(*SEQUENCES)
+
+    @property
+    def quantiles(self) -> int | None:
+        return self.network.quantiles if self._meets(*SCALAR, OWN_LOSS) else None
 
     @property
     def windowed(self) -> bool:
@@ -476,7 +538,7 @@ class Config(Section):
     @property
     def lookahead(self) -> int:
         """Steps from a state to the one that it bootstraps from, at most."""
-        return 1 if self.method.on_policy or self.windowed else self.learner.n_step
+        return 1 if self.method.on_policy or self.windowed or self.recurrent else self.learner.n_step
 
     @property
     def flush_phases(self) -> int:
@@ -488,7 +550,7 @@ class Config(Section):
 
     @property
     def actors_use_target(self) -> bool:
-        return not self.method.on_policy and self.replay.prioritized and self.actors.target_pass
+        return self._meets(Q_LEARNING, PRIORITIZED, MEMORYLESS, When("actors.target_pass"))
 
     @property
     def prefetch_batches(self) -> int:

@@ -53,3 +53,11 @@ WINDOWED = replace(
     server="replay_server.server:WindowServer",
     learner="learner.q_learning.windows:WindowLearner",
 )
+# The DQN family with network.recurrent.
+RECURRENT = replace(
+    METHODS["dqn"],
+    network="apexq_core.networks.build:recurrent_network",
+    behaviour="actors.sequences:SequenceBehaviour",
+    server="replay_server.server:SequenceServer",
+    learner="learner.q_learning.sequences:SequenceLearner",
+)

@@ -71,6 +71,10 @@ class Spec:
     halved: bool = False  # whether the frames are `halved` ones of those that users hold
 
     @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.frame_shape)
+
+    @property
     def state(self) -> Observation:
         """A state as users hold it. A stack of grey frames is an image with a channel for each."""
         shape = ATARI_FRAME_SHAPE if self.halved else self.frame_shape

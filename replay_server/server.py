@@ -8,6 +8,7 @@ from apexq_core.config import Config
 from apexq_core.maths.returns import anneal
 from apexq_core.messages import Batches, Cut, Page, ReplayStats, Reply, Request, Version, Windows
 from apexq_core.seeds import Stream, generator
+from apexq_core.sequences import Sequences
 from replay_server.pacer import Pacer
 from replay_server.role import Server
 from replay_server.store import Store
@@ -124,3 +125,13 @@ class WindowServer(ReplayServer):
         steps = self._config.window
         count = -(-batches * self._config.learner.batch_size // steps)
         return Windows(**vars(self._store.sample_windows(count, steps, beta, self._rng)), updates=batches)
+
+
+class SequenceServer(ReplayServer):
+    """Draws sequences, each after its burn-in, for a recurrent network."""
+
+    def _draw(self, batches: int, beta: float) -> Windows:
+        each = Sequences.of(self._config)
+        reach = range(-each.burn_in, each.length)
+        drawn = self._store.sample_windows(batches * each.per_batch, each.stride, beta, self._rng, reach)
+        return Windows(**vars(drawn), updates=batches)

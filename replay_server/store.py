@@ -83,16 +83,23 @@ class Store:
             self._ids(index), self._rows.take(index), importance_weights(self._tree.get(index), beta)
         )
 
-    def sample_windows(self, count: int, steps: int, beta: float, rng: np.random.Generator) -> Batches:
-        """Chunks are cut into windows of `steps` rows, and one is drawn by the sum of its rows' masses."""
+    def sample_windows(
+        self, count: int, steps: int, beta: float, rng: np.random.Generator, reach: range | None = None
+    ) -> Batches:
+        """Chunks are cut into windows of `steps` rows, and one is drawn by the sum of its rows' masses.
+
+        It comes with the rows at `reach` from its first, if those are more than its own.
+        """
         slot, position = np.divmod(
             self._tree.find((np.arange(count) + rng.random(count)) / count), self._length
         )
-        positions = (position - position % steps)[:, None] + np.arange(steps)
-        index = slot[:, None] * self._length + positions.clip(max=self._length - 1)
+        offsets = np.array(reach or range(steps))
+        positions = (position - position % steps)[:, None] + offsets
+        index = slot[:, None] * self._length + positions.clip(0, self._length - 1)
         rows = self._rows.take(index)
-        rows["span"] *= (inside := positions < self._length)
-        weight = importance_weights((self._tree.get(index) * inside).sum(axis=1), beta)
+        rows["span"] *= (inside := (positions >= 0) & (positions < self._length))
+        own = (offsets >= 0) & (offsets < steps)
+        weight = importance_weights((self._tree.get(index[:, own]) * inside[:, own]).sum(axis=1), beta)
         return Batches(self._ids(index), rows, weight[:, None])
 
     def reprioritize(self, ids: np.ndarray, td_error: np.ndarray) -> int:

@@ -48,7 +48,7 @@ def try_networks(config: Config, spec: Spec, taken: Collection[str]) -> None:
     with blaming(named), torch.random.fork_rng(devices=[]):
         network = make_network(config, spec)
         frames = torch.zeros(_BATCH * spec.stack, *spec.frame_shape, dtype=torch.uint8)
-        states = network.inputs(frames)
+        states = network.at_start(network.inputs(frames))
         loss = torch.cat([each.flatten() for each in network.appraise(states)]).sum()
         (_objective_loss(network, states, spec, taken) if spec.objective else loss).backward()
         for name, parameter in network.named_parameters():

@@ -21,7 +21,7 @@ from apexq.environments.role_imports import claim_role_packages
 from apexq.environments.user_code import blaming, factory, given, imported
 from apexq_core.config import Config, EnvConfig
 from apexq_core.errors import InputError
-from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, HALVED_FRAME_SHAPE, RAM, Spec, Task
+from apexq_core.task import ATARI_FRAME_SHAPE, HALVED_FRAME_SHAPE, RAM, Spec, Task
 
 if TYPE_CHECKING:
     from actors.gym import GymTask
@@ -30,9 +30,9 @@ TRIAL_STEPS, TRIAL_SECONDS = 30, 0.2  # of each play before a run
 
 
 class Facts(NamedTuple):
-    kind: str = "image"  # also of a structured observation that has one
-    nbytes: int = math.prod(ATARI_FRAME_SHAPE)  # of a frame
-    stack: int = ATARI_STACK
+    kind: str  # also of a structured observation that has one
+    nbytes: int  # of a frame
+    stack: int
     slowest_seconds: float = 0.0  # of its calls
     step_seconds: float = 0.0  # of a usual one
     waits: bool = False  # whether a step is mostly spent waiting, as for a simulator
@@ -50,13 +50,8 @@ def facts(env: EnvConfig, half: bool = False) -> Facts:
     """Only a game that is not Atari is started to find out."""
     if not env.atari:
         return _trial(env).facts
-    return (
-        Facts("vector", RAM.size, 1)
-        if env.ram
-        else Facts(nbytes=math.prod(HALVED_FRAME_SHAPE))
-        if half
-        else Facts()
-    )
+    shape = HALVED_FRAME_SHAPE if half else ATARI_FRAME_SHAPE
+    return Facts("vector", RAM.size, 1) if env.ram else Facts("image", math.prod(shape), env.stack)
 
 
 def idle_keys(config: Config) -> dict[str, str]:

@@ -22,6 +22,7 @@ GAME_KEYS = ("env.id", "env.kwargs", "env.action_masks")
 # One of these keys is meant to act, so it drops the preset's switch that would make it idle.
 GIVES_WAY = {
     "learner.n_step": "learner.td_lambda",
+    "learner.rescale": "network.bins",
     "learner.loss": "network.bins",
     "learner.huber_delta": "network.bins",
 }

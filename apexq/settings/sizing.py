@@ -289,7 +289,7 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
         2 * layers[-1].outputs * layers[-1].side ** 2 + 19 * (network.atoms or network.bins or 1)
     ) * network.hidden
     device["the network (network.channels, network.hidden)"] = WEIGHT_BYTES * (
-        convolutions + linear * (1 + network.noisy)
+        convolutions + linear * (1 + bool(network.noisy))
     )
     if config.method.on_policy or learner.decode == "arrival":
         mirror_key = size_key if config.method.on_policy else "replay.capacity, with learner.decode=arrival"

@@ -54,7 +54,7 @@ def warm_start(config: Config, spec: Spec) -> WarmStart | None:
 
 def _plain(name: str) -> str:
     """As a Q-network has it."""
-    return name.removeprefix("policy.").removeprefix("critic.")
+    return name.removeprefix("policy.").removeprefix("critic.").removeprefix("body.")
 
 
 def _layer(name: str) -> str:
@@ -66,7 +66,7 @@ def _means_another_thing(name: str, source: Config, config: Config) -> bool:
     atari = source.env.atari and config.env.atari
     if _layer(name) == _INPUT:
         return atari and source.env.id != config.env.id
-    if not _plain(name).startswith("advantage."):
+    if name.startswith("body.") or not _plain(name).startswith("advantage."):
         return False
     return source.method.output != config.method.output or (
         atari and action_names(source.env) != action_names(config.env)

@@ -33,6 +33,19 @@ def n_step_returns(
     return NStep(total, discount, span)
 
 
+def n_steps_within(
+    reward: np.ndarray,  # [T, G]
+    discount: np.ndarray,  # [T, G] gamma, or 0 after termination
+    acted: np.ndarray,  # [T, G] false at an episode's last state, which has no action
+    gamma: float,
+    n: int,
+) -> NStep:
+    """For every step of a sequence: those near its end sum fewer rewards."""
+    padding = [(0, n - 1), (0, 0)]
+    cut_off = np.pad(~acted[1:], [(0, n), (0, 0)], constant_values=True)
+    return n_step_returns(np.pad(reward, padding), np.pad(discount == 0, padding), cut_off, gamma, n)
+
+
 def advantages(
     reward: np.ndarray,  # [T, G]
     discount: np.ndarray,  # [T, G] gamma, or 0 after termination

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+SQUASH_SLOPE = 1e-3
+
 
 def of_action(estimates: Tensor, action: Tensor) -> Tensor:
     """[B, A, ...] and [B] -> [B, ...]."""
@@ -19,6 +21,23 @@ def q_target(
     """With the online network as the chooser this is double Q-learning (van Hasselt et al., 2016); with the
     target network, plain Q-learning."""
     return reward + discount * of_action(priced, chooser.argmax(dim=1))
+
+
+def log_policy(q: Tensor, action: Tensor, temperature: float) -> Tensor:
+    """τ·log π(a) for π = softmax(q/τ), no lower than -1 (Vieillard et al., 2020). [B, A], [B] -> [B]."""
+    return (temperature * of_action((q / temperature).log_softmax(dim=1), action)).clamp(min=-1)
+
+
+def squashed(x: Tensor) -> Tensor:
+    """sign(x)(√(|x| + 1) - 1) + εx (Pohlen et al., 2018), in a form that is exact near 0."""
+    return x / ((x.abs() + 1).sqrt() + 1) + SQUASH_SLOPE * x
+
+
+def unsquashed(y: Tensor) -> Tensor:
+    """With u = √(|x| + 1) - 1, |y| is εu² + (1 + 2ε)u, and |x| is u(u + 2)."""
+    slope = 1 + 2 * SQUASH_SLOPE
+    signed = 2 * y / (slope + (slope**2 + 4 * SQUASH_SLOPE * y.abs()).sqrt())
+    return signed * (signed.abs() + 2)
 
 
 def expected(log_probs: Tensor, support: Tensor) -> Tensor:

@@ -1,13 +1,16 @@
 """From a config to its network."""
 
+from dataclasses import replace
 from pkgutil import resolve_name
 
 import torch
 
 from apexq_core.config import Config, NetworkConfig
+from apexq_core.losses.choose import make_objective
 from apexq_core.networks.encoders import EncoderNetwork
 from apexq_core.networks.network import HeadedNetwork, Network, PixelNetwork
-from apexq_core.objectives import Objective, make_objective
+from apexq_core.networks.recurrent import RecurrentNetwork
+from apexq_core.objectives import Objective
 from apexq_core.task import Spec
 
 
@@ -17,6 +20,16 @@ def make_network(config: Config, spec: Spec, dtype: torch.dtype = torch.float32)
 
 def q_network(config: Config, spec: Spec, dtype: torch.dtype) -> HeadedNetwork:
     return headed_network(config.network, spec, dtype, make_objective(config, spec))
+
+
+def recurrent_network(config: Config, spec: Spec, dtype: torch.dtype) -> RecurrentNetwork:
+    plain = config.network.model_copy(update={"dueling": False, "noisy": False, "head_init_scale": 1})
+    return RecurrentNetwork(
+        config.network,
+        spec,
+        make_objective(config, spec),
+        lambda outputs: headed_network(plain, replace(spec, actions=outputs), dtype),
+    )
 
 
 def headed_network(

@@ -4,14 +4,13 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
 from apexq_core.networks.network import HeadedNetwork
-from apexq_core.networks.plans import impala
-from apexq_core.networks.torsos import Impala
+from apexq_core.networks.plans import PLANS
+from apexq_core.networks.torsos import TORSOS, Impala
 from apexq_core.objectives import Objective
-from apexq_core.task import ILLEGAL, Observation, Spec
+from apexq_core.task import Observation, Spec
 
 ROUNDING = 1e-6  # of its mean: a feature that varies less in the warm-up is taken to be constant
 SMALL_SPREAD, SMALL_LIMIT = 1e-3, 100  # one that varies this little may grow later, so its input is limited
@@ -33,7 +32,7 @@ class EncoderNetwork(HeadedNetwork):
     def __init__(self, config: NetworkConfig, spec: Spec, objective: Objective | None = None) -> None:
         super().__init__()
         self.config, self._seen = config, (seen := spec.state)
-        self._masks = spec.masked and len(spec.action_names)
+        self.masks = spec.masked and len(spec.action_names)
         size = seen.size if seen.kind in ("vector", "parts") else 1
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
@@ -51,26 +50,16 @@ class EncoderNetwork(HeadedNetwork):
     def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
         frames = frames if index is None else frames[index]
         return self.observed(
-            self._values(frames), frames.flatten(1)[:, -self._masks :] if self._masks else None
+            self._values(frames), frames.flatten(1)[:, -self.masks :] if self.masks else None
         )
 
     def observed(self, observations: Tensor, legal: Tensor | None = None) -> Tensor:
         x = self._scaled(observations)
         return x if legal is None else torch.cat([x.flatten(1), legal.float()], dim=1)
 
-    def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
-        if not self._masks:
-            return self._head(self.encoder(x).flatten(1), noise)
-        out = self._head(self.encoder(x[:, : -self._masks].unflatten(1, self._shape)).flatten(1), noise)
-        if out.shape[1] < self._masks:  # a critic
-            return out
-        legal = F.pad(x[:, -self._masks :], (0, out.shape[1] - self._masks), value=1) > 0
-        worst = ILLEGAL if self.objective is None else self.objective.worst(out)
-        return out.where(legal[..., None] if self.estimate_shape else legal, worst)
-
-    def valued(self, estimates: Tensor, x: Tensor) -> Tensor:
-        values = super().valued(estimates, x)
-        return values.where(x[:, -self._masks :] > 0, ILLEGAL) if self._masks and self.objective else values
+    def outputs(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        x = x[:, : -self.masks].unflatten(1, self._shape) if self.masks else x
+        return self._head(self.encoder(x).flatten(1), noise)
 
     def axes(self, parameter: Tensor) -> tuple[int, ...]:
         if parameter is self.hidden.weight and len(self._features) > 1:
@@ -113,9 +102,9 @@ class EncoderNetwork(HeadedNetwork):
         return x.where(self.spread > SMALL_SPREAD, x.clamp(-SMALL_LIMIT, SMALL_LIMIT))
 
     def _values(self, frames: Tensor) -> Tensor:
-        own = frames.flatten(1)[:, : -self._masks or None].flatten()
+        own = frames.flatten(1)[:, : -self.masks or None].flatten()
         return (
-            (own.clone() if self._masks else own)
+            (own.clone() if self.masks else own)
             .view(getattr(torch, self._seen.dtype))
             .view(-1, *self._seen.shape)
         )
@@ -169,8 +158,8 @@ def _layer(config: NetworkConfig, inputs: int) -> nn.Module:
 
 def _convolutions(config: NetworkConfig, shape: tuple[int, ...]) -> nn.Module:
     """`compact` goes on halving after the first, and ends once the image is coarse."""
-    if config.torso == "impala":
-        return Impala(impala(shape[0], shape[1], config.channels))
+    if issubclass(torso := TORSOS[config.torso], Impala):
+        return torso(PLANS[config.torso](shape[0], shape[1], config.channels))
     layers: list[nn.Module] = []
     planes, side = shape[0], min(shape[1:])
     for width in config.channels:

@@ -11,23 +11,30 @@ from torch.nn import functional as F
 
 from apexq_core.config import NetworkConfig
 from apexq_core.messages import Arrays
+from apexq_core.networks.fractions import Fractions
 from apexq_core.networks.noise import Linear
 from apexq_core.networks.pixels import TILE, gather_input, tiled
 from apexq_core.networks.plans import PLANS
 from apexq_core.networks.torsos import TORSOS
 from apexq_core.objectives import Objective
-from apexq_core.task import Spec
+from apexq_core.task import ILLEGAL, Spec
 
 
 class Network(nn.Module):
     """Maps uint8 stacks [B, stack, H, W] to float32 preferences [B, A]: play is greedy on those."""
+
+    memory_size = 0  # of a recurrent one
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
     def forward(self, stacks: Tensor) -> Tensor:
-        return self.preferences(self.inputs(stacks.flatten(0, 1)), self.prepared())
+        return self.preferences(self.at_start(self.inputs(stacks.flatten(0, 1))), self.prepared())
+
+    def at_start(self, x: Tensor) -> Tensor:
+        """What `preferences` takes for the inputs of states that have no past."""
+        return x
 
     def inputs(self, frames: Tensor, index: Tensor | None = None) -> Tensor:
         """For the stacks `frames[index]`, or for all in order. Networks with one centre can share them."""
@@ -77,35 +84,52 @@ class HeadedNetwork(Network):
 
     config: NetworkConfig
     centre: Tensor
+    masks = 0  # the count of actions, if an input ends with the flags of those that are legal
 
     def preferences(self, x: Tensor, prepared: list[Tensor]) -> Tensor:
         return self.valued(self.estimates(x, prepared), x)
 
     def valued(self, estimates: Tensor, x: Tensor) -> Tensor:
         """[B, A], from the estimates for `x`."""
-        return estimates if self.objective is None else self.objective.value(estimates)
+        if self.objective is None:
+            return estimates
+        values = self.objective.value(estimates)
+        return values.where(x[:, -self.masks :] > 0, ILLEGAL) if self.masks else values
 
     def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
         """[B, A, *estimate_shape]. `noise` is [B, noise_size], or one row for all."""
+        out = self.outputs(x, prepared, noise)
+        if not self.masks or out.shape[1] < self.masks:  # a critic
+            return out
+        legal = F.pad(x[:, -self.masks :], (0, out.shape[1] - self.masks), value=1) > 0
+        worst = ILLEGAL if self.objective is None else self.objective.worst(out)
+        return out.where(legal[..., None] if self.estimate_shape else legal, worst)
+
+    def outputs(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
+        """The estimates, before any mask."""
         raise NotImplementedError
 
     def axes(self, parameter: Tensor) -> tuple[int, ...]:
         if parameter is self.advantage.weight:
-            return -1, *self.estimate_shape, self.config.hidden
+            return -1, *self._output_shape, self.config.hidden
         return super().axes(parameter)
 
     def _add_head(self, features: int, actions: int, objective: Objective | None) -> None:
         config = self.config
         self.estimate_shape = (objective.width,) if objective and objective.width else ()
-        width, sigma = math.prod(self.estimate_shape), config.noisy_sigma if config.noisy else None
+        implicit = objective is not None and getattr(objective.rule, "implicit", False)
+        self._output_shape = () if implicit else self.estimate_shape
+        width, sigma = math.prod(self._output_shape), config.noisy_sigma if config.noisy else None
         hidden = config.hidden * (2 if config.dueling else 1)
         self.hidden = Linear(features, hidden, sigma)
         self.norm = nn.LayerNorm(hidden) if config.layer_norm else nn.Identity()
         self.advantage = Linear(config.hidden, actions * width, sigma)
         self.value = Linear(config.hidden, width, sigma) if config.dueling else None
+        self.fractions = Fractions(math.prod(self.estimate_shape), features) if implicit else None
         self.objective = objective
         self._noise_sizes = [
-            each.noise_size if each else 0 for each in (self.hidden, self.advantage, self.value)
+            each.noise_size if each else 0
+            for each in (self.hidden, self.advantage, self.value, self.fractions)
         ]
         self.noise_size = sum(self._noise_sizes)
         with torch.no_grad():
@@ -114,13 +138,17 @@ class HeadedNetwork(Network):
                     parameter.mul_(config.head_init_scale)
 
     def _head(self, features: Tensor, noise: Tensor | None, hidden_weights: Sequence[Tensor] = ()) -> Tensor:
+        if self.fractions is not None:
+            features, count = self.fractions(features, noise), self.fractions.noise_size
+            if noise is not None and len(noise) > 1:
+                noise = noise[:, None].expand(-1, count, -1).flatten(0, 1)
         noises = [None] * 3 if noise is None else noise.split(self._noise_sizes, dim=1)
         x = self.norm(self.hidden(features, noises[0], hidden_weights).float()).relu()
-        out = self.advantage(x[:, -self.config.hidden :], noises[1]).unflatten(1, (-1, *self.estimate_shape))
+        out = self.advantage(x[:, -self.config.hidden :], noises[1]).unflatten(1, (-1, *self._output_shape))
         if self.value is not None:
-            value = self.value(x[:, : self.config.hidden], noises[2]).unflatten(1, (1, *self.estimate_shape))
+            value = self.value(x[:, : self.config.hidden], noises[2]).unflatten(1, (1, *self._output_shape))
             out = value + out - out.mean(dim=1, keepdim=True)
-        return out
+        return out if self.fractions is None else out.unflatten(0, (-1, count)).transpose(1, 2)
 
 
 class PixelNetwork(HeadedNetwork):
@@ -177,7 +205,7 @@ class PixelNetwork(HeadedNetwork):
             *(each.to(self.dtype) for each in rest),
         ]
 
-    def estimates(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
+    def outputs(self, x: Tensor, prepared: list[Tensor], noise: Tensor | None = None) -> Tensor:
         split = 2 * len(self.convs)
         x = self.convs.on_tiles(x, prepared[:split])
         return self._head(x.permute(0, 2, 3, 1).flatten(1), noise, prepared[split:])

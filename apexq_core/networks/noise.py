@@ -27,7 +27,7 @@ class Linear(nn.Linear):
         )  # `parameters` would take longer than a small pass
         assert weight is not None
         y = F.linear(x, weight, bias)
-        if noise is None:
+        if noise is None or not sigmas:
             return y
         noise_in, noise_out = noise.to(x.dtype).split([self.in_features, self.out_features], dim=1)
         return y.addcmul(F.linear(x * noise_in, *sigmas), noise_out)

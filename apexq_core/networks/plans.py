@@ -36,6 +36,12 @@ def impala(planes: int, side: int, channels: Sequence[int]) -> list[Conv]:
     return layers
 
 
+def btr(planes: int, side: int, channels: Sequence[int]) -> list[Conv]:
+    """The last side is that after one more pool."""
+    *layers, last = impala(planes, side, channels)
+    return [*layers, last._replace(side=-(-last.side // 2))]
+
+
 def compact(planes: int, side: int, channels: Sequence[int]) -> list[Conv]:
     """Over tiles. The second and the third width are those inside the two blocks."""
     width, side = channels[0], side // TILE - 1
@@ -45,4 +51,4 @@ def compact(planes: int, side: int, channels: Sequence[int]) -> list[Conv]:
     return layers
 
 
-PLANS = {"nature": nature, "impala": impala, "compact": compact}
+PLANS = {"nature": nature, "impala": impala, "btr": btr, "compact": compact}

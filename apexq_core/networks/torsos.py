@@ -39,14 +39,41 @@ class Impala(Torso):
     def forward(self, x: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
         remaining = iter(weights or self.parameters())
 
-        def convolve(x: Tensor) -> Tensor:
-            return F.conv2d(x, next(remaining), next(remaining), padding=1)
+        def convolve(x: Tensor, residual: bool = True) -> Tensor:
+            weight = self.residual(next(remaining)) if residual else next(remaining)
+            return F.conv2d(x, weight, next(remaining), padding=1)
 
         for _ in range(len(self) // (1 + 2 * BLOCKS)):
-            x = F.max_pool2d(convolve(x), 3, stride=2, padding=1)
+            x = _pooled(convolve(x, residual=False))
             for _ in range(BLOCKS):
                 x = x + convolve(convolve(x.relu()).relu_())
         return x.relu()
+
+    def residual(self, weight: Tensor) -> Tensor:
+        return weight
+
+
+class Spectral(Impala):
+    """That of Beyond the Rainbow (Clark et al., 2025): each residual convolution's weights are divided by
+    their largest singular value, and a last pool takes Atari's 11×11 places to 6×6."""
+
+    SQUARINGS = 7  # as good as 128 steps of the power method, with no vector to keep between passes
+
+    def forward(self, x: Tensor, weights: Sequence[Tensor] = ()) -> Tensor:
+        return _pooled(super().forward(x, weights))
+
+    def residual(self, weight: Tensor) -> Tensor:
+        rows = weight.float().flatten(1)
+        power = rows.detach() @ rows.detach().T
+        for _ in range(self.SQUARINGS):
+            power = power / power.abs().max()
+            power = power @ power
+        direction = F.normalize(power.sum(dim=0), dim=0)
+        return (weight / (direction @ rows).norm()).to(weight.dtype)
+
+
+def _pooled(x: Tensor) -> Tensor:
+    return F.max_pool2d(x, 3, stride=2, padding=1)
 
 
 class Compact(Torso):
@@ -61,4 +88,4 @@ class Compact(Torso):
         return block(F.max_pool2d(x, 2), weights[6:])
 
 
-TORSOS: dict[str, type[Torso]] = {"nature": Nature, "impala": Impala, "compact": Compact}
+TORSOS: dict[str, type[Torso]] = {"nature": Nature, "impala": Impala, "btr": Spectral, "compact": Compact}

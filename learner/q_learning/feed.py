@@ -5,7 +5,6 @@ decoded on arrival, that buffer mirrors the replay, slot for slot. When they are
 the mirror is kept here, compressed, and the buffer holds just the frames of one reply's batches.
 """
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,32 +28,37 @@ class Work:
     batches: Batches | None = None
     index: Tensor | None = None  # [K, 2, B, stack] frames of the states, then of the next states
     columns: Tensor | None = None  # [K, 4, B] action, reward, discount, importance weight
+    more: tuple[Tensor, ...] = ()  # [K, ...] for any further buffers of the update
     inserted: int = 0  # transitions, over the run
     priorities: Priorities | None = None  # if they are known before the updates
-
-
-def buffer_frames(config: Config, spec: Spec) -> int:
-    if config.learner.decode == "arrival":
-        return 1 + config.chunk_slots * Layout.of(config, spec.stack).frames
-    samples = config.prefetch_batches * config.learner.batch_size
-    if config.windowed:
-        return 1 + -(-samples // config.window) * (config.window + spec.stack)
-    return 1 + samples * 2 * spec.stack
 
 
 class Feed:
     """Work must be done in the order that it is prepared: later writes overwrite earlier frames."""
 
     def __init__(self, config: Config, spec: Spec) -> None:
-        self._spec, self._layout = spec, Layout.of(config, spec.stack)
+        self._config, self._spec, self._layout = config, spec, Layout.of(config, spec.stack, spec.frame_bytes)
         self._slots, self._device = config.chunk_slots, config.learner.device
         self._blocks: dict[int, bytes] | None = {} if config.learner.decode == "sampling" else None
         self._codec = Codec()
         self._epoch: int | None = None
         self._oldest = self._cursor = 0
 
+    @property
+    def buffer_frames(self) -> int:
+        mirrored = self._slots * self._layout.frames
+        return 1 + (mirrored if self._blocks is None else self._most_frames())
+
+    def priorities(self, epoch: int, batches: Batches, errors: np.ndarray) -> Priorities:
+        """From those of each update."""
+        return Priorities(epoch, batches.ids, errors.copy())
+
+    def _most_frames(self) -> int:
+        """Of one reply's batches."""
+        return self._config.prefetch_batches * self._config.learner.batch_size * 2 * self._spec.stack
+
     def request(self, updates: int, priorities: list[Priorities]) -> Request:
-        return Request(self._epoch, self._cursor, updates, priorities, math.prod(self._spec.frame_shape))
+        return Request(self._epoch, self._cursor, updates, priorities, self._spec.frame_bytes)
 
     def prepare(self, reply: Reply) -> Work:
         self._forget(reply.oldest if reply.epoch == self._epoch else self._cursor)
@@ -119,18 +123,36 @@ class Feed:
 class WindowFeed(Feed):
     """Its work is not in batches yet: `index` is [W, L + 1, stack], the states of each window in order."""
 
+    def _most_frames(self) -> int:
+        config = self._config
+        windows = -(-config.prefetch_batches * config.learner.batch_size // config.window)
+        return windows * (config.window + self._spec.stack)
+
     def _work(self, work: Work, batches: Batches) -> Work:
+        work, index, _ = self._gathered(work, batches, np.empty((len(batches.ids), 0), int))
+        return replace(work, index=self._host(index, torch.int64))
+
+    def _gathered(
+        self, work: Work, batches: Batches, more: np.ndarray
+    ) -> tuple[Work, np.ndarray, np.ndarray]:
+        """With the buffer's indices of the states, and of `more` [W, N] frames of each window's chunk."""
         chunk, position = np.divmod(batches.ids, self._layout.length)
         own, following = np.moveaxis(self._layout.stacks(position, batches.rows), 2, 0)
         # A step leads to the state of the next row, unless the window or the chunk has no such row.
         places = np.concatenate([own[:, :1], following], axis=1)
         places[:, 1:-1] = np.where(batches.rows["span"][:, 1:, None] > 0, own[:, 1:], following[:, :-1])
         if self._blocks is None:
-            index = self._layout.in_buffer(chunk[:, 0] % self._slots, places)
-        else:
-            first, count = position[:, :1], position.shape[1] + self._spec.stack
-            wanted = (first + np.arange(count)).clip(max=self._layout.frames - 1)
-            work = replace(work, writes=[(0, self._decode(chunk[:, 0], wanted))])
-            starts = 1 + count * np.arange(len(first))[:, None] - first
-            index = np.where(places < 0, 0, starts[..., None] + places)
-        return replace(work, index=self._host(index, torch.int64))
+            slots = chunk[:, 0] % self._slots
+            return (
+                work,
+                self._layout.in_buffer(slots, places),
+                self._layout.in_buffer(slots, more[:, None])[:, 0],
+            )
+        first, count = position[:, :1], position.shape[1] + self._spec.stack
+        wanted = np.hstack([(first + np.arange(count)).clip(max=self._layout.played - 1), more])
+        starts = 1 + wanted.shape[1] * np.arange(len(first))[:, None]
+        return (
+            replace(work, writes=[(0, self._decode(chunk[:, 0], wanted))]),
+            np.where(places < 0, 0, (starts - first)[..., None] + places),
+            starts + np.arange(count, wanted.shape[1]),
+        )

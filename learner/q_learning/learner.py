@@ -14,7 +14,7 @@ from apexq_core.networks.network import HeadedNetwork
 from apexq_core.seeds import Stream, generator
 from apexq_core.task import Spec
 from learner.learner import Learner
-from learner.q_learning.feed import Feed, Work, buffer_frames
+from learner.q_learning.feed import Feed, Work
 from learner.q_learning.update import DQN
 
 
@@ -28,14 +28,15 @@ class _InFlight:
 
 
 class QLearner(Learner):
-    feed_type = Feed
+    feed_type: type[Feed] = Feed
+    rule_type: Callable[..., DQN] = DQN
 
     def __init__(self, config: Config, spec: Spec, incarnation: int = 0) -> None:
-        super().__init__(config, spec, incarnation, buffer_frames(config, spec))
         self.feed = self.feed_type(config, spec)
+        super().__init__(config, spec, incarnation, self.feed.buffer_frames)
         online = self._networks["online"]
         assert isinstance(online, HeadedNetwork)
-        self._rule = DQN(config, online, self._frames, spec)
+        self._rule = self.rule_type(config, online, self._frames, spec)
         self._networks["target"] = self._rule.target
         self._generator = torch.Generator(self._device)
         self._noise_seed = int(generator(config.seed, Stream.LEARNER, 1).integers(2**62))
@@ -72,11 +73,13 @@ class QLearner(Learner):
         if work.batches is None or work.index is None or work.columns is None:
             return
         config, rule, results = self._config.learner, self._rule, []
-        index, columns = (each.to(self._device, non_blocking=True) for each in (work.index, work.columns))
-        self._begin(index, work.inserted)
-        for batch_index, batch_columns in zip(index, columns, strict=True):
-            rule.index.copy_(batch_index)
-            rule.columns.copy_(batch_columns)
+        tensors = [
+            each.to(self._device, non_blocking=True) for each in (work.index, work.columns, *work.more)
+        ]
+        self._begin(tensors[0], work.inserted)
+        for batch in zip(*tensors, strict=True):
+            for buffer, values in zip((rule.index, rule.columns, *rule.more), batch, strict=True):
+                buffer.copy_(values)
             # Seeded by the update, so that a checkpoint needs no random state.
             rule.draw(self._generator.manual_seed(self._noise_seed + self.updates))
             self._step()
@@ -99,11 +102,11 @@ class QLearner(Learner):
         while len(self._in_flight) > leave:
             done = self._in_flight[0]
             done.wait()
-            priorities, figures = np.split(done.out.numpy(), [self._config.learner.batch_size], axis=1)
+            priorities, figures = np.split(done.out.numpy(), [-len(self._rule.names)], axis=1)
             self._check_results(figures[:, :2])
             self._in_flight.pop(0)
             self._priorities.append(
-                done.priorities or Priorities(done.epoch, done.batches.ids, priorities.copy())
+                done.priorities or self.feed.priorities(done.epoch, done.batches, priorities)
             )
             means = dict(zip(self._rule.names, figures.mean(axis=0).tolist(), strict=True))
             self._figures = {**means, "sample_age_updates": self._age(done.batches.rows)}

@@ -10,7 +10,7 @@ from apexq_core.errors import RunError
 from apexq_core.networks.network import HeadedNetwork
 from apexq_core.networks.noise import draw_noise
 from apexq_core.networks.pixels import Shifter
-from apexq_core.objectives import Batch, Pass
+from apexq_core.objectives import Batch, Loss, Pass
 from apexq_core.task import Spec
 from learner.descent import Descent
 
@@ -21,6 +21,8 @@ class DQN:
     Fill `index` and `columns` as `feed.Work` describes them, call `draw` and `update`, and read
     `priorities`, and the `figures` of these `names`.
     """
+
+    more: tuple[Tensor, ...] = ()
 
     def __init__(self, config: Config, online: HeadedNetwork, frames: Tensor, spec: Spec) -> None:
         self._config, self._frames = config.learner, frames
@@ -52,15 +54,21 @@ class DQN:
         if self.shifter:
             self.shifts.random_(self.shifter.count, generator=generator)
 
-    def update(self) -> None:
+    def _loss(self, noise: Tensor | None, target_noise: Tensor | None, chooser_noise: Tensor | None) -> Loss:
         online, (action, reward, discount, weight) = self.online, self.columns
-        noise, target_noise, chooser_noise = self.noise.unbind() if online.noise_size else [None] * 3
         state, next_state, *_ = *self.inputs().chunk(len(self.index)), None
-        loss, self.priorities, metrics = self._objective(
-            Batch(state, action.long(), reward, discount, next_state, weight),
+        return self._objective(
+            Batch(state, action.long(), reward, discount, next_state, weight, self._fractions(noise)),
             Pass(online, chooser_noise, (state, noise)),
             Pass(self.target, target_noise),
         )
+
+    def _fractions(self, noise: Tensor | None) -> Tensor | None:
+        return None if self.online.fractions is None else self.online.fractions.drawn(noise)
+
+    def update(self) -> None:
+        online = self.online
+        loss, self.priorities, metrics = self._loss(*self.noise.unbind() if online.noise_size else [None] * 3)
         named = {"loss": loss, "grad_norm": self.descent.step(loss), **metrics}
         with torch.no_grad():
             if (tau := self._config.target_tau) is not None:

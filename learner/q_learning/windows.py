@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from apexq_core.config import Config
+from apexq_core.maths import td
 from apexq_core.maths.returns import lambda_returns
 from apexq_core.messages import Priorities, Reply, Request, Windows
 from apexq_core.seeds import Stream, generator
@@ -73,16 +74,17 @@ class WindowLearner(QLearner):
         rows, acted = windows.rows, windows.rows["span"] > 0
         q = self._values(frames, work.index)
         chosen = q.argmax(axis=2)
-        if config.double:
+        if config.double and not config.munchausen:
             if work.epoch != self._epoch:  # another replay's ids are of other states
                 self._epoch = work.epoch
                 self._choices = Choices(self._config.chunk_slots * self._config.actors.chunk_length)
             own = chosen[:, :-1]
             own[acted] = self._choices.swap(windows.ids[acted], own[acted], rows["action"][acted])
-        value, td_lambda = _of(q, chosen), config.lambda_at(self.updates)
+        value, bonus = self._softened(q, rows["action"]) if config.munchausen else (_of(q, chosen), 0.0)
+        td_lambda = config.lambda_at(self.updates)
         returns = lambda_returns(rows["reward"].T, rows["discount"].T, value.T, acted.T, td_lambda).T
         taken = _of(q[:, :-1], rows["action"])
-        returns -= config.gap_share * (q[:, :-1].max(axis=2) - taken)
+        returns += bonus
 
         order = np.resize(self._rng.permutation(np.flatnonzero(acted)), (windows.updates, config.batch_size))
         window, step = np.divmod(order, acted.shape[1])
@@ -95,6 +97,15 @@ class WindowLearner(QLearner):
             np.zeros(order.shape),
             weight / weight.mean(),
         )
+
+    def _softened(self, q: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Munchausen's value of each state, and bonus for each step."""
+        config, values = self._config.learner, torch.from_numpy(q)
+        temperature, actions = config.munchausen_temperature, torch.from_numpy(action.astype(np.int64))
+        bonus = td.log_policy(values[:, :-1].flatten(0, 1), actions.flatten(), temperature).view_as(actions)
+        return temperature * (values / temperature).logsumexp(
+            dim=2
+        ).numpy(), config.munchausen * bonus.numpy()
 
     @torch.no_grad()
     def _values(self, frames: Tensor, index: Tensor) -> np.ndarray:

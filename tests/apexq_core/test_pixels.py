@@ -6,9 +6,10 @@ import torch
 from torch.nn import functional as F
 
 from actors.atari import AtariTask
+from apexq_core.losses.histogram import Histogram
 from apexq_core.networks.build import make_network
 from apexq_core.networks.pixels import Shifter
-from apexq_core.objectives import Batch, Histogram
+from apexq_core.objectives import Batch
 from apexq_core.task import halved
 from tests.support.toys import DEFAULT_PARTS, tiny
 

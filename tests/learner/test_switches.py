@@ -11,11 +11,12 @@ from torch.nn import functional as F
 from actors.actor import Actor
 from apexq.runtime.serial import SerialSystem
 from apexq_core.config import NetworkConfig
+from apexq_core.losses.categorical import Categorical
 from apexq_core.maths import td
 from apexq_core.networks.build import make_network
 from apexq_core.networks.network import PixelNetwork
 from apexq_core.networks.noise import Linear, draw_noise
-from apexq_core.objectives import Batch, Categorical
+from apexq_core.objectives import Batch
 from apexq_core.task import Spec, Task
 from learner.q_learning.learner import QLearner
 from tests.support.roles import TASK, fixed_work, play, random_weights

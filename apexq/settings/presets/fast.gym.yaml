@@ -14,6 +14,7 @@ learner:
   lr_settle_updates: null
   optimizer_eps: 1e-5
   td_lambda: null
+  n_step: 3
   max_grad_norm: 10
   target_period: 25
   average_updates: 200

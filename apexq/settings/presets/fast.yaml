@@ -30,7 +30,7 @@ learner:
   td_lambda: 0.8
   td_lambda_final: 0.45
   td_lambda_updates: 5_000
-  gap_share: 0.6
+  n_step: 7 # with a switch that has no λ-returns
   shift: 1
   max_grad_norm: null
   target_period: 20
