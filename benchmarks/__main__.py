@@ -12,13 +12,14 @@ import click
 
 from apexq.settings.machine import this_machine
 from apexq.settings.values import from_arguments
-from benchmarks import ablations, emulator, gpu_check, peers, reliability, runs, yardstick
+from benchmarks import ablations, emulator, gpu_check, own_tasks, peers, reliability, runs, yardstick
 from benchmarks.results import Results, alone
 
 NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
 SMALL_REPLAY = ["replay.capacity=50_000", f"replay.warmup={peers.WARMUP}"]
 
 _words = click.argument("words", nargs=-1)
+_seeds = click.option("--seed", "seeds", type=int, multiple=True, default=(0, 1, 2), show_default=True)
 _games = click.option(
     "--game", "games", multiple=True, default=("breakout", "space_invaders", "seaquest", "qbert")
 )
@@ -146,6 +147,42 @@ def measure_strength(
             yardstick.record(table, [{"agent": agent} | row for row in rows])
             results.add("yardstick", agent=agent, **rows[-1])
     click.echo(yardstick.table(yardstick.read(table)))
+
+
+@cli.command("own-tasks")
+@click.option("--game", "games", multiple=True, default=list(own_tasks.GOALS), show_default=True)
+@_seeds
+@_words
+@click.pass_obj
+def solve(results: Results, games: Sequence[str], seeds: Sequence[int], words: Sequence[str]) -> None:
+    """Small public tasks under the default settings."""
+    for seed, game in product(seeds, games):
+        solved = own_tasks.solve(game, results.new_run("own"), [f"seed={seed}", *words])
+        results.add("own_task", game=game, seed=seed, words=words, **solved)
+
+
+@cli.command()
+@click.option("--frames", default=50_000, show_default=True)
+@click.option("--peer-frames", default=200_000, show_default=True)
+@_seeds
+@click.pass_obj
+def minatar(results: Results, frames: int, peer_frames: int, seeds: Sequence[int]) -> None:
+    """MinAtar's Breakout against processor time on one core, beside Stable-Baselines3's DQN."""
+    for seed in seeds:
+        ours = own_tasks.minatar(results.new_run("minatar"), seed, frames, 5000)
+        results.add("minatar", seed=seed, apexq=ours, sb3=alone(peers.sb3_minatar, seed, peer_frames, 10_000))
+
+
+@cli.command()
+@click.option("--game", default="riverraid", show_default=True)
+@click.option("--updates", default=5, show_default=True)
+@_words
+@click.pass_obj
+def sequences(results: Results, game: str, updates: int, words: Sequence[str]) -> None:
+    """The r2d2 preset's updates a second against its network's limit, and its bytes a transition."""
+    from benchmarks.sequences import update_share
+
+    results.add("sequences", game=game, words=words, **update_share(game, from_arguments(words), updates))
 
 
 @cli.command("ablations")

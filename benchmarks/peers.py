@@ -133,6 +133,61 @@ def sb3_zoo_score(game: str, minutes: float = inf, frames: float = inf, episodes
     return {"frames": 4 * model.num_timesteps, "recheck": fmean(scores)}
 
 
+def sb3_minatar(seed: int, frames: int, every: int) -> list[tuple[int, float, float]]:
+    """As `own_tasks.minatar`. It has the network and replay of MinAtar's own DQN (Young and Tian, 2019).
+
+    Fused Adam, an update every four steps and ε falling within 10,000 steps are all for a quicker start.
+    """
+    import gymnasium
+    import torch
+    from minatar.gym import register_envs
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.monitor import Monitor
+    from stable_baselines3.common.torch_layers import FlattenExtractor
+
+    def convolution(space: Any) -> Any:
+        extractor: Any = FlattenExtractor(space)
+        layers = torch.nn.Conv2d(space.shape[2], 16, 3), torch.nn.ReLU(), torch.nn.Flatten()
+        extractor.flatten, extractor._features_dim = torch.nn.Sequential(*layers), 16 * 8 * 8
+        extractor.register_forward_pre_hook(lambda _, given: given[0].movedim(3, 1))
+        return extractor
+
+    register_envs()
+    torch.set_num_threads(1)
+    env, judge = (Monitor(gymnasium.make("MinAtar/Breakout-v1", max_episode_steps=5000)) for _ in range(2))
+    network = {
+        "features_extractor_class": convolution,
+        "net_arch": [128],
+        "optimizer_kwargs": {"fused": True},
+    }
+    model = DQN(
+        "MlpPolicy",
+        env,
+        learning_rate=2.5e-4,
+        buffer_size=100_000,
+        learning_starts=5000,
+        target_update_interval=1000,
+        exploration_fraction=10_000 / frames,
+        exploration_final_eps=0.1,
+        policy_kwargs=network,
+        seed=seed,
+        device="cpu",
+    )
+    curve, start = [], time.process_time()
+
+    def evaluate(*_: object) -> bool:
+        nonlocal start
+        if model.num_timesteps % every == 0:
+            seconds = time.process_time() - start
+            curve.append((model.num_timesteps, round(seconds), evaluate_policy(model, judge, 30)[0]))
+            start = time.process_time() - seconds
+        return True
+
+    model.learn(frames, evaluate)
+    return [(at, seconds, round(float(score), 2)) for at, seconds, score in curve]
+
+
 def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) -> float:
     """Dueling, double, prioritized and 3-step, in one process, which on two cores beats remote runners."""
     import ale_py  # noqa: F401

@@ -1,9 +1,13 @@
 """The yardstick's arithmetic, and that it goes on where it stopped."""
 
+from statistics import fmean
+
+import gymnasium
 import pytest
 
 from benchmarks import yardstick
 from benchmarks.__main__ import cli
+from benchmarks.own_tasks import blackjack_value
 
 
 def test_the_table_has_the_published_iqms_and_only_the_games_that_all_have_played():
@@ -27,3 +31,18 @@ def test_a_longer_budget_goes_on_from_the_shorter(tmp_path):
     rows = yardstick.read(table)
     assert [(row["frames"], row["episodes"]) for row in rows] == [(1000, "20"), (2000, "20"), (3000, "20")]
     assert len((tmp_path / "results.jsonl").read_text().splitlines()) == 2
+
+
+def test_blackjacks_exact_value_is_the_mean_of_real_games():
+    def cautious(observation):
+        return int(observation[0] < 15)
+
+    env, scores = gymnasium.make("Blackjack-v1").unwrapped, []
+    env.reset(seed=0)
+    for _ in range(30_000):
+        observation, over = env.reset()[0], False
+        while not over:
+            observation, reward, over, *_ = env.step(cautious(observation))
+        scores.append(reward)
+    assert blackjack_value(cautious) == pytest.approx(fmean(scores), abs=0.015)
+    assert blackjack_value(cautious) < blackjack_value() == pytest.approx(-0.043, abs=0.001)

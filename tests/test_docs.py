@@ -22,7 +22,7 @@ from apexq_core.config import Config
 from apexq_core.keys import Resume
 from tests.support.hosts import ROOT
 
-PRESETS = ("fast", "apex", "dqn", "rainbow", "ppo", "trpo")
+PRESETS = ("fast", "apex", "dqn", "rainbow", "btr", "r2d2", "ppo", "trpo")
 USUAL = "stop.frames stop.minutes stop.score seed env.sticky_actions actors.count learner.lr"
 USUAL += " learner.batch_size replay.capacity replay.ratio"
 GENERATED = re.compile(r"(?s)(?<=<!-- generated -->\n).*?(?=<!-- end -->)")
@@ -123,6 +123,8 @@ def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
             budget = {"stop.frames": next(budgets), "eval.episodes": 1}
             if "stop.score" in (overrides or {}):
                 budget["eval.confirm_episodes"] = 1
+            if options.get("preset") in ("btr", "r2d2"):
+                budget["learner.batch_size"] = 4
             if options.get("preset") not in ("ppo", "trpo"):
                 budget["replay.warmup"] = 100
             return function(first, (overrides or {}) | small | budget, **options)
@@ -138,6 +140,7 @@ def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
         ["README.md"],
         ["docs/algorithms.md"],
         ["docs/extending.md"],
+        ["docs/environments.md"],
         ["docs/training.md", "docs/results.md", "docs/report.md"],
     ):
         shutil.copytree(ROOT / "examples", (folder := tmp_path / Path(pages[0]).stem) / "examples")
