@@ -19,7 +19,7 @@ Player = Callable[[tuple[int, int, int]], int]
 
 def solve(game: str, run: Path, words: Sequence[str]) -> runs.Result:
     """Trains to the game's goal, or for the default budget, and then judges the policy that users get."""
-    goal = [] if GOALS[game] is None else [f"stop.score={GOALS[game]}"]
+    goal = [] if GOALS[game] is None else [f"stop.score={GOALS[game]}", "eval.confirm_episodes=300"]
     seconds, lines = runs.train(game, run, [*goal, *words])
     result = {"seconds": seconds, "frames": lines[-1]["frames"]}
     if game == "Blackjack-v1":

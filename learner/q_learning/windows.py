@@ -27,7 +27,8 @@ class Choices:
     """The action that the network preferred when it last saw each state of the replay.
 
     Double Q-learning needs a choice that does not share the errors of the network that prices it. One from
-    an earlier pass is that, and costs nothing.
+    an earlier pass is that, and costs nothing. It lags the policy, and so errs low where the largest value errs
+    high: a target takes the mean of the two.
     """
 
     def __init__(self, rows: int) -> None:
@@ -73,14 +74,15 @@ class WindowLearner(QLearner):
         assert isinstance(windows, Windows) and work.index is not None
         rows, acted = windows.rows, windows.rows["span"] > 0
         q = self._values(frames, work.index)
-        chosen = q.argmax(axis=2)
+        value, bonus = self._softened(q, rows["action"]) if config.munchausen else (q.max(axis=2), 0.0)
         if config.double and not config.munchausen:
             if work.epoch != self._epoch:  # another replay's ids are of other states
                 self._epoch = work.epoch
                 self._choices = Choices(self._config.chunk_slots * self._config.actors.chunk_length)
+            chosen = q.argmax(axis=2)
             own = chosen[:, :-1]
             own[acted] = self._choices.swap(windows.ids[acted], own[acted], rows["action"][acted])
-        value, bonus = self._softened(q, rows["action"]) if config.munchausen else (_of(q, chosen), 0.0)
+            value = (value + _of(q, chosen)) / 2
         td_lambda = config.lambda_at(self.updates)
         returns = lambda_returns(rows["reward"].T, rows["discount"].T, value.T, acted.T, td_lambda).T
         taken = _of(q[:, :-1], rows["action"])

@@ -127,10 +127,11 @@ def test_an_actor_s_first_priorities_are_the_errors_of_its_returns():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("gap_share", [0, 0.5])
-def test_it_learns_the_exact_values_of_a_corridor(gap_share):
-    """Advantage learning keeps the best action's value, and widens the others' gaps by 1 / (1 - share)."""
-    changes = {"learner.td_lambda": 0.8, "learner.td_lambda_updates": 200, "learner.gap_share": gap_share}
+@pytest.mark.parametrize("alpha", [0, 0.5])
+def test_it_learns_the_exact_values_of_a_corridor(alpha):
+    """Cold Munchausen targets keep the best action's value, and widen the others' gaps by 1 / (1 - α)."""
+    changes = {"learner.td_lambda": 0.8, "learner.td_lambda_updates": 200, "learner.munchausen": alpha}
+    changes |= {"learner.munchausen_temperature": 1e-4}
     changes |= DEFAULT_PARTS | {"learner.shift": 0, "learner.lr_settle_updates": 200, "network.bins": 51}
     changes |= {"learner.gamma": 0.9, "learner.target_period": 8, "network.hidden": 32, "actors.envs": 4}
     changes |= {"actors.epsilon": 1, "learner.batch_size": 32, "learner.prefetch_samples": 128}
@@ -141,4 +142,4 @@ def test_it_learns_the_exact_values_of_a_corridor(gap_share):
     rooms = torch.tensor(np.stack([Corridor.frame(room) for room in range(Corridor.ROOMS)]))[:, None]
     best = (exact := Corridor.exact_q(0.9)).max(axis=1, keepdims=True)
     found = system.learner._followed(rooms).numpy()
-    assert found == pytest.approx(best - (best - exact) / (1 - gap_share), abs=0.07 / (1 - gap_share))
+    assert found == pytest.approx(best - (best - exact) / (1 - alpha), abs=0.07 / (1 - alpha))

@@ -4,7 +4,7 @@ env:
   life_loss_terminal: true
 network:
   torso: compact
-  channels: [32, 32, 32]
+  channels: [32, 16, 32]
   hidden: 128
   bins: 51
   layer_norm: true
@@ -19,7 +19,7 @@ actors:
 replay:
   capacity: auto
   warmup: 4_000
-  ratio: 4
+  ratio: 3
   alpha: 0.5
 learner:
   batch_size: 128
@@ -27,11 +27,10 @@ learner:
   lr: 1e-3
   lr_settle_updates: 20_000
   optimizer_eps: 1e-8
-  td_lambda: 0.8
+  td_lambda: 0.85
   td_lambda_final: 0.45
   td_lambda_updates: 5_000
   n_step: 7 # with a switch that has no λ-returns
-  shift: 1
   max_grad_norm: null
   target_period: 20
   average_updates: 60

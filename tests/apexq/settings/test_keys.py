@@ -26,6 +26,17 @@ REPLAY = {"replay.capacity": 64, "replay.warmup": 16, "replay.ratio": 2, "learne
 PICTURES = {"network.channels": [4, 4, 4]}
 CONTEXTS = {
     "fast": ("pong", "fast", REPLAY | PICTURES | {"learner.target_period": 3, "actors.epsilon": 0.9}),
+    "recurrent": (
+        "CartPole-v1",
+        "r2d2",
+        REPLAY
+        | {
+            "learner.target_period": 3,
+            "learner.sequence": 4,
+            "learner.burn_in": 2,
+            "learner.munchausen": 0.5,
+        },
+    ),
     "dqn": (
         "pong",
         "dqn",
@@ -43,6 +54,18 @@ CONTEXTS = {
 }
 OTHER = {
     "seed": 5,
+    "env.mode": 1,
+    "env.difficulty": 1,
+    "env.stack": 2,
+    "network.quantiles": 3,
+    "network.bins": 11,
+    "learner.lr_settle_updates": 2,
+    "learner.td_lambda": 0.3,
+    "learner.td_lambda_updates": 2,
+    "learner.window": 2,
+    "learner.sequence": 2,
+    "learner.burn_in": 1,
+    "learner.shift": 1,
     "env.max_episode_frames": 5,
     "network.torso": "impala",
     "network.channels": [2, 2, 2],
@@ -84,6 +107,7 @@ SWAPS = {
     "unusual": True,
     "adam": "rmsprop",
     "rmsprop": "adam",
+    "soap": "adam",
     "anneal": "ladder",
     "clip": "kl_penalty",
     "kl_penalty": "clip",
@@ -99,7 +123,9 @@ ELSEWHERE = {
     "learner.precision",
 }
 ELSEWHERE |= {"actors.threads", "actors.device", "learner.device", "learner.threads", "learner.cuda_graph"}
+ELSEWHERE |= {"init_from", "env.shaping", "env.kwargs", "env.action_masks", "learner.spare_threads"}
 EMULATORS = {"env.sticky_actions", "env.max_noops", "env.max_episode_frames", "eval.max_episode_frames"}
+EMULATORS |= {"env.full_actions", "env.mode", "env.difficulty", "env.ram", "env.stack"}
 
 
 def outcome(config):
