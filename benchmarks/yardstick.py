@@ -77,7 +77,7 @@ def _counting_cpu_seconds(before: float) -> Any:
         start = time.process_time()
         take_turns(system)
         spent += time.process_time() - start
-        system.learner.stats().figures["cpu_seconds"] = spent
+        system.learner._figures["cpu_seconds"] = spent
 
     return patch.object(SerialSystem, "_take_turns", timed)
 

@@ -27,8 +27,8 @@ class Choices:
     """The action that the network preferred when it last saw each state of the replay.
 
     Double Q-learning needs a choice that does not share the errors of the network that prices it. One from
-    an earlier pass is that, and costs nothing. It lags the policy, and so errs low where the largest value errs
-    high: a target takes the mean of the two.
+    an earlier pass is that, and costs nothing. It lags the policy, and so errs low where the largest value
+    errs high: a target takes the mean of the two.
     """
 
     def __init__(self, rows: int) -> None:

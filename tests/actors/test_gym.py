@@ -69,17 +69,8 @@ def test_a_rare_nan_is_laid_to_the_environment_and_the_run_is_saved(tmp_path):
     ],
 )
 def test_units_and_wrappings_do_not_matter(game, preset, score, tmp_path):
-    small = {"network.channels": [4, 4, 4]} if game == "Faint" else {}
-    assert (
-        train(
-            game,
-            tmp_path,
-            small
-            | ({"stop.frames": 6000} if preset == "ppo" else {"stop.frames": 3000, "learner.n_step": 1}),
-            preset,
-        )["eval_score"]
-        == score
-    )
+    changes = {"stop.frames": 6000} if preset == "ppo" else {"stop.frames": 3000, "learner.n_step": 1}
+    assert train(game, tmp_path, changes, preset)["eval_score"] == score
 
 
 def test_an_environment_that_raises_now_and_then_is_replaced_and_counted(tmp_path, capsys):

@@ -90,7 +90,7 @@ def test_train_then_eval(tmp_path):
     lines, summary = metrics(run), json.loads((run / "summary.json").read_text())
     assert all(line.keys() >= KEYS and line["frames"] == 4 * line["env_steps"] for line in lines)
     assert lines[-1].items() <= summary.items()
-    assert summary["frames"] >= 2000 and summary["samples"] == 64 * summary["updates"] > 0
+    assert summary["frames"] >= 2000 and summary["samples"] == 128 * summary["updates"] > 0
     assert b"eval_score" in next(run.glob("events.out.tfevents.*")).read_bytes()
 
     result = json.loads(

@@ -19,7 +19,7 @@ from apexq.storage.run_folder import RunFolder
 from apexq_core.chunk import ROW, Blocks, Chunks, Codec, Layout
 from apexq_core.messages import Priorities, Version, Weights
 from apexq_core.task import Spec
-from learner.q_learning.feed import Feed, buffer_frames
+from learner.q_learning.feed import Feed
 from replay_server import store
 from replay_server.server import ReplayServer
 from tests.support.toys import tiny
@@ -167,7 +167,7 @@ class ReplayAndMirror(RuleBasedStateMachine):
     @rule()
     def restart_learner(self):
         self.feed = Feed(self.config, SPEC)
-        self.buffer = np.zeros((buffer_frames(self.config, SPEC), 4, 4), np.uint8)
+        self.buffer = np.zeros((Feed(self.config, SPEC).buffer_frames, 4, 4), np.uint8)
 
     @invariant()
     def the_replay_holds_the_models_chunks_and_priorities(self):

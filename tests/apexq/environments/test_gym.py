@@ -98,7 +98,7 @@ def test_the_onnx_model_of_a_small_task_has_its_scaling_inside(game, tmp_path):
     ("game", "changes", "cause"),
     [
         ("Pendulum-v1", {}, "its actions are Box"),
-        ("Blackjack-v1", {}, "its observations are Tuple"),
+        ("tests.support.envs:Wordy", {}, "its observations are Text"),
         ("CartPole-v9", {}, "did you mean CartPole-v"),
         ("cartpole", {}, "did you mean CartPole-v"),
         ("nowhere:make", {}, "No module named 'nowhere'"),

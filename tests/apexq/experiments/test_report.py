@@ -149,7 +149,7 @@ def test_the_grid_is_games_by_seeds_by_settings():
     [
         (Machine(2, 16 * 10**9), {}, 1),
         (Machine(16, 128 * 10**9), {}, 8),
-        (Machine(16, 16 * 10**9), {}, 2),  # each keeps its full replay
+        (Machine(16, 16 * 10**9), {}, 5),  # each keeps its full replay
         (Machine(16, 128 * 10**9), {"runtime": "serial"}, 16),
         (Machine(16, 128 * 10**9, 80 * 10**9), {}, 2),
         (Machine(16, 128 * 10**9, 0, cluster_cores=64), {"actors.count": 16}, 4),

@@ -21,7 +21,7 @@ EVALUATING = {"finished": 12, "episodes": 30, "env_steps": 4200, "confirming": T
     [
         ("", {"actor_wait": 0.65}, "bottleneck", "the learner (actors idle 65% of the time)"),
         ("", {"learner_wait": 0.2}, "bottleneck", "the actors (learner idle 20% of the time)"),
-        ("", {"loss": None, "replay_size": 1200}, "bottleneck", "filling the replay: 1,200 of 5,000"),
+        ("", {"loss": None, "replay_size": 1200}, "bottleneck", "filling the replay: 1,200 of 4,000"),
         ("stop.score=18", {}, "goal", "a score of 18 over 30 episodes; 15 to go"),
         ("stop.frames=1e6", {}, "goal", "1,000,000 frames; 40% done, about 0:04:00 left"),
         ("stop.minutes=4", {}, "goal", "4 minutes; 75% done, about 0:01:00 left"),

@@ -16,7 +16,7 @@ from actors.evaluator import Step
 from apexq.playing.agent import Agent
 from apexq.playing.evaluation import Values, play
 from apexq_core.maths.statistics import mean_interval
-from apexq_core.task import Outcome, Task
+from apexq_core.task import Outcome, Spec, Task
 from tests.support.hosts import ROOT
 from tests.support.runs import onnx_model
 from tests.support.toys import tiny
@@ -62,7 +62,7 @@ def test_both_exports_choose_the_actors_actions_and_score_the_same_in_gymnasiums
     ],
 )
 def test_the_monte_carlo_return_is_the_one_that_the_learner_estimates(changes, ended, expected):
-    values, no = Values(tiny(changes | {"learner.gamma": 0.5})), np.array([False])
+    values, no = Values(tiny(changes | {"learner.gamma": 0.5}), Spec((8, 8), 1, 2)), np.array([False])
     before = Outcome(None, None, no, no, np.array([3]))
     for time, (reward, lives) in enumerate([(5, 3), (0, 2), (2, 2)]):
         after = Outcome(None, np.array([reward]), np.array([ended and time == 2]), no, np.array([lives]))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from apexq.environments import tasks
 from apexq.environments.tasks import make_task
 from apexq.environments.user_code import Shipment
 from apexq.storage.run_folder import RunFolder
@@ -62,7 +63,7 @@ def test_slow_environments_are_not_taken_for_hung(tmp_path):
 
 
 def test_the_limit_for_a_hang_follows_the_slowest_call(monkeypatch):
-    monkeypatch.setattr("apexq.environments.tasks._played", lambda task: (True, 100))
+    monkeypatch.setattr(tasks, "_played", lambda *_: tasks._Played(True, False, [100, 0, 0], [0]))
     recovery = resolved("env.id=tests.support.envs:Once").recovery
     assert (recovery.hang_seconds, recovery.stall_seconds) == (500, 2000)
 

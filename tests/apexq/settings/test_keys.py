@@ -8,7 +8,7 @@ import apexq
 from apexq.environments.tasks import make_task
 from apexq.runtime.serial import SerialSystem
 from apexq.settings import values as settings
-from apexq.settings.resolve import idle_because
+from apexq.settings.resolve import GIVES_WAY, idle_because
 from apexq.settings.scopes import KEYS
 from tests.support.hosts import ROOT
 from tests.support.runs import resolved
@@ -171,11 +171,11 @@ def test_each_key_changes_what_is_learned_or_is_refused(context):
             else SWAPS.get(str(value)) or OTHER.get(key) or (value / 3 or 0.3)
         )
         if idle_because(key, config):
-            if other != KEYS[key].neutral:
+            if other != KEYS[key].neutral and not (key in GIVES_WAY and preset == "fast"):
                 with pytest.raises(apexq.InputError, match=rf"{key}\b"):
                     apexq.config(game, SMALL | changes | {key: other}, preset=preset)
-        elif key in ("env.clip_rewards", "network.small_rewards") and game == "CartPole-v1":
-            continue  # all its rewards are 1
+        elif key in ("env.clip_rewards", "network.small_rewards") and not config.env.atari:
+            continue  # all their rewards are ±1
         elif (
             not (config.env.atari and key in EMULATORS)
             and outcome(settings.validate(values | {key: other})) == usual
@@ -213,6 +213,6 @@ def test_configs_that_earlier_versions_wrote_with_idle_keys_still_read_back(save
 
 
 def test_an_idle_key_that_somebody_chose_is_refused_in_a_file_too(tmp_path):
-    (tmp_path / "c.yaml").write_text("replay: {prioritized: false, alpha: 0.9}")
+    (tmp_path / "c.yaml").write_text("replay: {prioritized: false, alpha: 0.85}")
     with pytest.raises(apexq.InputError, match="does not apply"):
         apexq.config(config=tmp_path / "c.yaml")

@@ -74,15 +74,15 @@ def test_a_printed_config_reads_back_unchanged(preset, tmp_path):
         ("actors.count=1.5", "valid integer"),
         ("network.channels=[1,2]", "network.channels"),
         ("runtime=threads", "'ray' or 'serial'"),
-        ("replay.capacity=100", "replay.warmup=5000 is more than replay.capacity=100"),
-        ("replay.capacity=50 replay.warmup=10", "learner.batch_size=64 is more"),
+        ("replay.capacity=100", "replay.warmup=4000 is more than replay.capacity=100"),
+        ("replay.capacity=50 replay.warmup=10", "learner.batch_size=128 is more"),
         ("actors.exploration=anneal actors.epsilon=0.01", "epsilon_final"),
         ("stop.score=18 eval.time_share=0", "stop.score needs evaluations"),
         ("actors.count=64", "64 CPU cores, but this process may use 2"),
         ("learner.threads=3", "3 CPU cores"),
         ("learner.device=cuda", "no CUDA GPU"),
         ("replay.capacity=1e9", "there is 8.0 GB; the most goes to replay.capacity"),
-        ("replay.capacity=2e6 learner.decode=arrival", "learner.decode=arrival"),
+        ("replay.capacity=5e6 learner.decode=arrival", "learner.decode=arrival"),
         ("actors.envs=100_000", "the most goes to actors.envs"),
         ("network.hidden=1e7", "the most goes to the network"),
     ],
@@ -116,11 +116,13 @@ def test_mistakes_in_a_file_name_the_file(text, cause, tmp_path):
     [Machine(1, 6 * 10**9), LAPTOP, Machine(64, 256 * 10**9), Machine(4, 16 * 10**9, 4 * 10**9), SERVER],
 )
 def test_every_preset_fits_every_machine_with_few_steps_unsent(preset, machine):
-    config = resolved("", machine, preset)
+    """The papers' batches of two presets need more memory than the small machines have."""
+    large = preset in ("btr", "r2d2") and (machine.gpu_bytes or machine.memory_bytes) < 10**10
+    config = resolved("learner.batch_size=80" * large, machine, preset)
     actors = config.actors
     assert config.learner.device == ("cuda" if machine.gpu_bytes else "cpu")
     assert actors.count * actors.threads <= machine.cores
-    unsent = actors.count * actors.envs * (actors.chunk_length + config.learner.n_step)
+    unsent = actors.count * actors.envs * (actors.chunk_length + config.lookahead)
     if config.method.on_policy:  # the machine shares out the rollout's games, and leaves its size alone
         assert actors.count * actors.envs * actors.chunk_length == config.rollout.env_steps
     else:
@@ -129,7 +131,8 @@ def test_every_preset_fits_every_machine_with_few_steps_unsent(preset, machine):
 
 def test_fast_shrinks_its_replay_to_the_memory_and_the_papers_keep_theirs():
     small = Machine(2, 6 * 10**9)
-    assert resolved("", small).replay.capacity < resolved("", LAPTOP).replay.capacity
+    sizes = [resolved("learner.n_step=3", each).replay.capacity for each in (small, LAPTOP)]
+    assert sizes[0] < sizes[1] < resolved("", small).replay.capacity  # windows need no decoded frames
     paper = resolved("", small, "apex")
     assert (paper.replay.capacity, paper.learner.decode) == (2_000_000, "sampling")
     assert resolved("", SERVER, "apex").learner.decode == "arrival"
@@ -194,8 +197,8 @@ def test_input_beyond_the_limits_is_refused(text, cause, tmp_path):
         ("replay.learning-starts=1", "replay.warmup"),
         ("env.kwargs.x=1", None),
         ("env.kwargs=1", None),
-        ("init_from=runs/a", None),
-        ("env.id=MiniGrid-DoorKey-5x5-v0", None),
+        ("start_from=runs/a", None),
+        ("env.id=Crafter-Reward-v1", None),
     ],
 )
 def test_a_hint_is_the_key_that_was_meant_or_none(word, meant):
@@ -245,7 +248,7 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over_with_the_remedy(build, versi
 
 def test_a_gpu_is_planned_from_what_is_free_with_room_for_each_process():
     assert resolved("", Machine(16, 64 * 10**9, 23 * 10**9), "apex").learner.decode == "arrival"
-    small = resolved("", Machine(16, 64 * 10**9, 7 * 10**9))
+    small = resolved("network.torso=nature", Machine(16, 64 * 10**9, 7 * 10**9))
     assert small.actors.device == "cpu" and small.replay.capacity * 7056 * 1.15 < 5.5e9
     with pytest.raises(apexq.InputError, match="GPU memory"):
         resolved("actors.device=cuda actors.count=12", Machine(16, 64 * 10**9, 7 * 10**9))
