@@ -19,7 +19,7 @@ _FOLDER = Path(__file__).with_name("presets")
 DEFAULT_PRESET = "fast"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.yaml") if "." not in path.stem)
 GAME_KEYS = ("env.id", "env.kwargs", "env.action_masks")
-# One of these keys is meant to act, so it drops the preset's switch that would make it idle.
+# One of these keys is meant to act, so it drops the preset's or the run's switch that would make it idle.
 GIVES_WAY = {
     "learner.n_step": "learner.td_lambda",
     "learner.rescale": "network.bins",
@@ -55,9 +55,6 @@ def resolve(preset: str, layers: Sequence[Settings], machine: Machine, check: bo
         base |= {"learner.cuda_graph": False, "actors.device": "cpu"}
     if chosen.get("env.clip_rewards") is False:
         base["network.support"] = None
-    for key, switch in GIVES_WAY.items():
-        if key in chosen:
-            base.pop(switch, None)
     return sized(base, layers, machine, check)
 
 
@@ -86,7 +83,9 @@ def preset_settings(preset: str, variant: str) -> Settings:
 
 def sized(base: Settings, layers: Sequence[Settings], machine: Machine, check: bool = True) -> Resolved:
     """Fill in what is `auto`, and refuse what cannot run: with `check`, on this machine."""
-    settings = base | {key: value for layer in layers for key, value in layer.items()}
+    chosen = {key: value for layer in layers for key, value in layer.items()}
+    dropped = {switch for key, switch in GIVES_WAY.items() if chosen.get(key)}
+    settings = {key: value for key, value in base.items() if key not in dropped} | chosen
     known = {key: value for key, value in settings.items() if not (key in sizing.RULES and value == "auto")}
     switches = validate(known)
     refuse_idle(layers, switches)
@@ -94,8 +93,8 @@ def sized(base: Settings, layers: Sequence[Settings], machine: Machine, check: b
     known |= objective_settings(switches)
     auto: Settings = {}
     for key, rule in sizing.RULES.items():
-        if settings.get(key) == "auto" and not excluded_by(key, switches):
-            auto[key] = rule(validate(known | auto), machine)
+        if settings.get(key) == "auto" and not excluded_by(key, so_far := validate(known | auto)):
+            auto[key] = rule(so_far, machine)
     config = validate(known | auto)
     sizing.check_consistent(config)
     if check:

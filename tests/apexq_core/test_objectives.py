@@ -87,7 +87,9 @@ def test_an_objective_has_its_width_settings_state_and_metrics_through_a_resume_
 def test_the_built_in_objective_named_as_ones_own_gives_the_same_weights(tmp_path):
     train("CartPole-v1", tmp_path / "default")
     train(
-        "CartPole-v1", tmp_path / "named", {"learner.objective": "apexq_core.objectives:TemporalDifference"}
+        "CartPole-v1",
+        tmp_path / "named",
+        {"learner.objective": "apexq_core.losses.temporal_difference:TemporalDifference"},
     )
     assert same(weights(tmp_path / "default"), weights(tmp_path / "named"))
 

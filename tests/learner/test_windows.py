@@ -106,7 +106,7 @@ def test_each_sample_is_a_state_that_was_played_with_the_return_of_what_followed
         for time in range(len(episode) - 1)
     }
     lengths = Counter()
-    for state, found in trained[::3]:
+    for state, found in trained[::2]:
         errors = [abs(found - possible(*places[state.tobytes()], steps)) for steps in (1, 2, 3, 4)]
         assert min(errors) < 1e-4
         lengths[np.argmin(errors)] += 1

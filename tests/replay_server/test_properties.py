@@ -26,7 +26,9 @@ from tests.support.toys import tiny
 
 SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 SPEC = Spec((4, 4), stack=2, actions=2)
-PLAIN = SimpleNamespace(notes=np.dtype([]), priorities=lambda _, __, returns: returns.reward)
+PLAIN = SimpleNamespace(
+    fill_appendix=lambda *_: None, notes=np.dtype([]), priorities=lambda _, __, returns: returns.reward
+)
 
 episode = st.tuples(st.lists(st.sampled_from([-1, 0, 1]), min_size=1, max_size=12), st.booleans())
 

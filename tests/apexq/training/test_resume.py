@@ -152,8 +152,8 @@ def test_without_its_replay_a_run_refills_it_before_any_update(run, cause, capsy
     elif cause == "not saved":
         resume(run, {"checkpoint.replay": False, "stop.frames": 3100})
     updates = run.summary()["updates"]
-    n_step = 2 if cause == "another n_step" else 7
-    summary, lines = resume(run, {"learner.n_step": n_step, "checkpoint.replay": True})
+    changes = {"learner.n_step": 2} if cause == "another n_step" else {}
+    summary, lines = resume(run, changes | {"checkpoint.replay": True})
     assert {line["updates"] for line in lines if line["replay_size"] < 200} == {updates}
     assert 16 * (summary["updates"] - updates) == pytest.approx(3 * (summary["replay_size"] - 200), abs=64)
     assert capsys.readouterr().err.count("the replay ") == 1
