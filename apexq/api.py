@@ -6,7 +6,7 @@ that this user has not used before.
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,7 @@ def train(
     preset: str = "fast",
     config: PathLike | None = None,
     out: PathLike | None = None,
+    resume: bool = False,
     address: str | None = None,
     quiet: bool = False,
     callback: Callback = None,
@@ -55,23 +56,28 @@ def train(
     """Train an agent, and return the run's summary; its "run" is the run folder.
 
     `overrides` has dotted or nested keys, and wins over the `config` file, which wins over the preset.
+    With `resume`, a run that is in `out` or in its copy already goes on.
     `callback` gets each line of metrics, and stops the run by returning True or by raising.
     Raises InputError before training starts, or RunError if the run fails. Ctrl-C saves first, and
     then raises KeyboardInterrupt.
     """
     from apexq.training import launch, provenance
 
-    layers, options = _layers(game, overrides, config), {"config": config, "out": out, "address": address}
+    layers = _layers(game, overrides, config)
+    options = {"config": config, "out": out, "resume": resume, "address": address}
     call = provenance.Call(["train", layers[1]["env.id"]], {"preset": preset} | options, layers[-1])
-    return launch.train(
-        preset, layers, None if out is None else _path(out), address, quiet, call, _checked(callback)
-    )
+    if not resume:
+        return launch.train(preset, layers, _out(out), address, quiet, call, _checked(callback))
+    if (folder := _out(out)) is None:
+        raise InputError("--resume needs --out, the folder to start or to go on in")
+    return launch.start_or_go_on(preset, layers, folder, address, quiet, call, _checked(callback))
 
 
 def resume(
     run: PathLike,
     overrides: Overrides = None,
     *,
+    out: PathLike | None = None,
     address: str | None = None,
     quiet: bool = False,
     undo: bool = False,
@@ -82,19 +88,33 @@ def resume(
 
     The `stop` settings count from the start of the run. One that has met them is left as it is. With `undo`
     it first returns to where it stood before the last resume that changed its settings.
+    A copy's URL is first fetched into the folder `out`, by default runs/NAME.
     """
-    from apexq.settings.values import from_mapping
+    from apexq.storage.stores import is_url
     from apexq.training import launch
 
-    return launch.resume(
-        _path(run), from_mapping(overrides or {}), address, quiet, undo, trust, _checked(callback)
-    )
+    path, changes = _path(run), _layers(None, overrides, None)[-1]
+    if is_url(run) or out is not None:
+        path, changes = launch.fetched(os.fspath(run), _out(out), changes)
+    return launch.resume(path, changes, address, quiet, undo, trust, _checked(callback))
 
 
 def status(run: PathLike, *, redis_url: str | None = None) -> dict[str, Any]:
-    """A run's latest summary, with its "bottleneck". `run` is a run folder or, in Redis, a run's name."""
-    from apexq.monitoring import boards
+    """A run's latest summary, with its "bottleneck". `run` is a folder, a URL or, in Redis, a run's name.
 
+    Of a sweep it gives its "runs" and the "seconds_left".
+    """
+    from apexq.experiments import progress
+    from apexq.monitoring import boards
+    from apexq.storage import fetching
+    from apexq.storage.run_folder import RunFolder
+    from apexq.storage.stores import is_url
+
+    with fetching.readable(run, fetching.summaries) as path:
+        if progress.is_sweep(path):
+            return progress.status(path, fetched=is_url(run)) | {"sweep": os.fspath(run)}
+        if is_url(run):
+            return boards.FolderBoard(RunFolder(path)).read() | {"run": run}
     return boards.find(os.fspath(run), redis_url).read()
 
 
@@ -105,10 +125,12 @@ def metrics(run: PathLike, *, evaluations: bool = False) -> "dict[str, np.ndarra
     """
     import numpy as np
 
+    from apexq.storage import fetching
     from apexq.storage.run_folder import RunFolder
 
-    (folder := RunFolder(_path(run))).settings()
-    lines = list(folder.metrics.evaluations() if evaluations else folder.metrics)
+    with fetching.readable(run, fetching.records) as path:
+        (folder := RunFolder(path)).settings()
+        lines = list(folder.metrics.evaluations() if evaluations else folder.metrics)
     names = (
         ["frames", "seconds", "updates", "mean"] if evaluations else [name for line in lines for name in line]
     )
@@ -137,12 +159,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play fresh games with a run's policy. Returns their scores, the protocol, and predicted values.
 
-    `checkpoint` is "best", "latest" or the frames of a kept policy. With `keep`, reports use the result.
+    `checkpoint` is "best", "latest" or the frames of a kept policy. With `keep`, reports use the result,
+    unless `run` is a URL, which is only read.
     """
     agent = _agent(run, overrides, checkpoint, trust, episodes)
     from apexq.playing.evaluation import evaluate
+    from apexq.storage.stores import is_url
 
-    return evaluate(agent, keep)
+    return evaluate(agent, keep and not is_url(run))
 
 
 def video(
@@ -198,11 +222,13 @@ def report(
     curves. `by` has the keys that make the groups, and `published` the agents whose curves are drawn too.
     """
     from apexq.experiments.report import FORMATS, Report
+    from apexq.storage import fetching
 
     if format not in FORMATS:
         raise InputError(f"format={format!r}: should be {' or '.join(FORMATS)}")
-    with nullcontext() if out is None else output_file(out, ".html", ".csv") as path:
-        places = [runs] if isinstance(runs, str | os.PathLike) else runs
+    with nullcontext() if out is None else output_file(out, ".html", ".csv") as path, ExitStack() as stack:
+        listed = [runs] if isinstance(runs, str | os.PathLike) else runs
+        places = [stack.enter_context(fetching.readable(each, fetching.records)) for each in listed]
         made = Report(places, _names(by), None if published is None else _names(published))
         if path is not None:
             made.write(path)
@@ -222,11 +248,16 @@ def sweep(
     config: PathLike | None = None,
     address: str | None = None,
     at_once: int | None = None,
+    spread: bool | None = None,
+    shard: tuple[int, int] = (0, 1),
+    dry_run: bool = False,
     quiet: bool = False,
 ) -> list[dict[str, Any]]:
     """Train every game with every seed and every mix of the values in `vary`, and report on them.
 
     Returns each run's "run" folder and "status". Runs that have finished are skipped; others resume.
+    `shard` (I, N) takes every Nth run from the Ith on, counting from 0. `dry_run` only lists them.
+    `spread` places whole runs on a cluster's GPUs, which is the default if it has any but one on this node.
     """
     from apexq.experiments.grid import grid
     from apexq.experiments.sweep import Sweep
@@ -234,7 +265,8 @@ def sweep(
     from_file, _, changes = _layers(None, overrides, config)
     listed = [games] if isinstance(games, str) or callable(games) else games
     cells = grid(listed, seeds, vary or {}, from_file, changes, preset)
-    return Sweep(_path(out), cells, address, quiet).run(at_once)
+    _out(out)
+    return Sweep(_path(out), cells, shard, quiet).run(address, at_once, spread, dry_run)
 
 
 def resolved(
@@ -258,6 +290,14 @@ def _path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
+def _out(out: PathLike | None) -> Path | None:
+    from apexq.storage.stores import is_url
+
+    if is_url(out):
+        raise InputError("--out names a folder on this machine; a URL goes in checkpoint.copy_to")
+    return None if out is None else _path(out)
+
+
 def _checked(callback: Callback) -> Callback:
     if callback is not None and not callable(callback):
         raise InputError(
@@ -275,16 +315,23 @@ def _agent(
     run: PathLike, overrides: Overrides, checkpoint: "Choice", trust: bool, episodes: int = 1
 ) -> "Agent":
     from apexq.playing.agent import Agent
+    from apexq.storage import fetching
 
-    return Agent.of(run, overrides, checkpoint, episodes, trust)
+    with fetching.readable(run, fetching.policies(checkpoint)) as path:
+        return Agent.of(path, overrides, checkpoint, episodes, trust)
 
 
 def _layers(game: Game | None, overrides: Overrides, file: PathLike | None) -> list[dict[str, Any]]:
     from apexq.settings import values as settings
     from apexq.settings.resolve import FileLayer
+    from apexq.storage.stores import address
 
     named = settings.from_mapping({} if game is None else {"env.id": game})
     changes = settings.from_mapping(overrides or {})
     if named and changes.get("env.id", named["env.id"]) != named["env.id"]:
         raise InputError(f"two games were given: {named['env.id']} and env.id={changes['env.id']}")
-    return [FileLayer({} if file is None else settings.from_file(_path(file))), named, changes]
+    layers = [FileLayer({} if file is None else settings.from_file(_path(file))), named, changes]
+    for layer in layers:
+        if (place := layer.get("checkpoint.copy_to")) and isinstance(place, str | os.PathLike):
+            layer["checkpoint.copy_to"] = address(os.fspath(place))
+    return layers

@@ -42,6 +42,7 @@ def cli() -> None:
 @_preset
 @_file
 @click.option("--out", metavar="RUN", help="The new run folder. Default: runs/GAME-DATE-TIME.")
+@click.option("--resume", is_flag=True, help="If RUN or its copy holds this run already, go on with it.")
 @_address
 @_words
 def train(game: str, words: Sequence[str], **options: Any) -> None:
@@ -54,12 +55,13 @@ def train(game: str, words: Sequence[str], **options: Any) -> None:
 
 @cli.command()
 @click.argument("run")
+@click.option("--out", metavar="FOLDER", help="Where to fetch a copy to. Default for a URL: runs/NAME.")
 @click.option("--undo", is_flag=True, help="First return to before the last change of settings.")
 @_trust
 @_address
 @_words
 def resume(run: str, words: Sequence[str], **options: Any) -> None:
-    """Go on training in the run folder RUN, from its newest checkpoint."""
+    """Go on training RUN, a run folder or the URL of a copy, from its newest checkpoint."""
     api.resume(run, _overrides(words), **options)
 
 
@@ -163,18 +165,28 @@ def report(
     "--vary", multiple=True, metavar="KEY=A,B", help="Values to try; KEY may be preset. Repeatable."
 )
 @click.option("--at-once", type=click.IntRange(1), metavar="N", help="Default: as many runs as fit.")
+@click.option(
+    "--spread/--no-spread",
+    default=None,
+    help="Place whole runs on the cluster's GPUs. Default: if it has any but one on this node.",
+)
+@click.option(
+    "--shard", default="0/1", metavar="I/N", help="Take every Nth run from the Ith; I counts from 0."
+)
+@click.option("--dry-run", is_flag=True, help="Check and list the runs, and start none.")
 @_preset
 @_file
 @_address
 @click.argument("words", nargs=-1, required=True, metavar="GAME... [KEY=VALUE]...")
-def sweep(words: Sequence[str], seeds: str | None, vary: Sequence[str], **options: Any) -> None:
+def sweep(words: Sequence[str], seeds: str | None, vary: Sequence[str], shard: str, **options: Any) -> None:
     """Train games × seeds × settings. GAME may be atari57. Run it again to go on."""
-    from apexq.experiments.grid import parse_seeds, parse_varied
+    from apexq.experiments.grid import parse_seeds, parse_shard, parse_varied
 
     games = [game for word in words if "=" not in word for game in word.split(",") if game]
     overrides = _overrides([word for word in words if "=" in word])
-    runs = api.sweep(games, overrides, seeds=parse_seeds(seeds), vary=parse_varied(vary), **options)
-    if failed := [each["run"] for each in runs if each["status"] != "finished"]:
+    options |= {"seeds": parse_seeds(seeds), "vary": parse_varied(vary), "shard": parse_shard(shard)}
+    runs = api.sweep(games, overrides, **options)
+    if failed := [each["run"] for each in runs if each["status"] == "failed"]:
         _fail(f"{len(failed)} of {len(runs)} runs failed; the same command tries them again", 1)
 
 
@@ -184,10 +196,15 @@ def sweep(words: Sequence[str], seeds: str | None, vary: Sequence[str], **option
 @_json
 @click.argument("words", nargs=-1, metavar="")
 def status(run: str, redis_url: str | None, as_json: bool, words: Sequence[str]) -> None:
-    """Show the rates, scores and bottleneck of RUN: a run folder or, in Redis, its name."""
+    """Show where RUN stands: a run or a sweep, by its folder or URL; or, in Redis, a run's name."""
     now = api.status(run, redis_url=_redis_url(redis_url, words))
     if as_json:
         click.echo(json.dumps(now))
+        return
+    if "sweep" in now:
+        from apexq.experiments.progress import describe
+
+        click.echo(describe(now))
         return
     best, ending = now["best_evaluation"], now.get("stopped_by") or now.get("error", "").partition("\n")[0]
     rows = {"run": now["run"], "status": now["status"] + (ending and f" ({ending})")} | now["shown"]

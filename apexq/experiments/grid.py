@@ -39,6 +39,12 @@ def parse_seeds(text: str | None) -> list[int] | None:
     return seeds
 
 
+def parse_shard(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)):
+        raise InputError(f"--shard {text}: expected I/N, such as 0/4")
+    return int(match[1]), int(match[2])
+
+
 def parse_varied(words: Sequence[str]) -> dict[str, list[Any]]:
     """From `KEY=A,B` words, where each value is YAML."""
     varied: dict[str, list[Any]] = {}
@@ -67,7 +73,7 @@ def grid(
         raise InputError("seed is varied twice")
     axes = dict(varied) if seeds is None else {**varied, "seed": seeds}
     for key, values in axes.items():
-        if key in (*changes, "env.id", "redis_url"):
+        if key in (*changes, "env.id", "redis_url", "checkpoint.copy_to"):
             raise InputError(f"{key} cannot be varied" + (" and set too" if key in changes else ""))
         if isinstance(values, str) or not len(values):
             raise InputError(f"{key} needs a list of values to try")

@@ -15,6 +15,7 @@ from apexq.experiments.across_games import AcrossGames, improvements
 from apexq.experiments.comparison import common_frames, find_runs, score_at
 from apexq.experiments.each_game import SCHEDULES, Game, metric_charts
 from apexq.experiments.groups import differing_keys, grouped, holders, shown
+from apexq.experiments.ranking import ranking
 from apexq.monitoring import pages
 from apexq.monitoring.charts import POINTS, Chart, Intervals
 from apexq.storage.outputs import output_file
@@ -61,6 +62,10 @@ class Report:
         style = "width: 100%; height: 80vh; min-height: 500px; border: 0"
         page = html.escape(self._page)
         return f'<iframe sandbox title="apexq report" style="{style}" srcdoc="{page}"></iframe>'
+
+    def ranking(self) -> str:
+        """The groups as a table of text, the best first."""
+        return ranking(self._groups)
 
     def write(self, path: Path) -> None:
         """The table if `path` ends in .csv, and otherwise the page."""

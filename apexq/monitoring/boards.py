@@ -6,8 +6,9 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from apexq.monitoring.terminal import bottleneck, fields
@@ -18,9 +19,6 @@ from apexq.storage.run_folder import RunFolder
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 from apexq_core.keys import without_password
-
-if TYPE_CHECKING:
-    from redis import Redis
 
 TIMEOUT_SECONDS = 2
 LIVE_SECONDS = 15  # in Redis, a run that has been silent for longer is taken for dead
@@ -44,6 +42,7 @@ SUMMARY_KEYS = {
     "each_actor",
     "dashboard",
     "curves",
+    "copy",
 }
 
 
@@ -123,20 +122,24 @@ class FolderBoard:
 
 class RedisBoard:
     def __init__(self, url: str, run: str) -> None:
-        self._url, self._client = url, _client(url)
+        self._url = url
         self._status, self._live, self._request = (
             f"apexq:{key}:{run}" for key in ("status", "live", "actors")
         )
 
+    @cached_property
+    def _client(self) -> Any:
+        return _client(self._url)
+
     def publish(self, status: Line) -> None:
-        with _reaching(self._url), self._client.pipeline() as both:
-            both.set(self._status, json.dumps(status), KEEP_SECONDS)
-            both.set(self._live, 1, LIVE_SECONDS)
-            both.execute()
+        """One key to a call, as in a Redis Cluster they lie on different servers."""
+        with _reaching(self._url):
+            self._client.set(self._live, 1, LIVE_SECONDS)
+            self._client.set(self._status, json.dumps(status), KEEP_SECONDS)
 
     def read(self) -> Line:
         with _reaching(self._url):
-            text, live = self._client.mget(self._status, self._live)
+            text, live = self._client.get(self._status), self._client.get(self._live)
         if text is None:
             raise InputError(f"{without_password(self._url)} no longer has the run")
         status = json.loads(text)
@@ -170,7 +173,9 @@ def find(run: str, given_url: str | None) -> Board:
     if url is None or (given_url is None and folder.holds_a_run):
         return FolderBoard(folder)
     with _reaching(url), _client(url) as client:
-        ids = sorted({key.decode().removeprefix(_PREFIX) for key in client.scan_iter(f"{_PREFIX}*", 1000)})
+        ids = sorted(
+            {key.decode().removeprefix(_PREFIX) for key in client.scan_iter(f"{_PREFIX}*", count=1000)}
+        )
     exact = [each for each in ids if each in (run, run_id(folder.path))]
     named = exact or [each for each in ids if each.rpartition("@")[0] == folder.path.name]
     if len(named) > 1:
@@ -182,9 +187,9 @@ def find(run: str, given_url: str | None) -> Board:
     return RedisBoard(url, named[0])
 
 
-def _client(url: str) -> "Redis":
+def _client(url: str) -> Any:
     """A password in the URL wins. The environment's is for the environment's server, if it names one."""
-    from redis import Redis
+    from redis import Redis, RedisCluster
 
     try:
         own = _server(url) == _server(redis_url(None) or url)
@@ -192,7 +197,11 @@ def _client(url: str) -> "Redis":
         if own and not password and (file := os.environ.get("APEXQ_REDIS_PASSWORD_FILE")):
             password = Path(file).read_text(encoding="utf-8-sig").strip()
         limits = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
-        return Redis.from_url(url, password=password, **limits)
+        client: Any = Redis.from_url(url, password=password, **limits)
+        if not client.info("cluster").get("cluster_enabled"):
+            return client
+        client.close()
+        return RedisCluster.from_url(url, password=password, **limits)
     except OSError as error:
         raise InputError(f"cannot read APEXQ_REDIS_PASSWORD_FILE: {error.strerror}") from None
     except ValueError:  # its text may quote the password
@@ -210,6 +219,7 @@ def _server(url: str) -> tuple[object, ...]:
 @contextmanager
 def _reaching(url: str) -> Iterator[None]:
     from redis import AuthenticationError, RedisError
+    from redis.exceptions import RedisClusterException
 
     try:
         yield
@@ -219,5 +229,5 @@ def _reaching(url: str) -> Iterator[None]:
             f"Redis at {where} wants another password; set APEXQ_REDIS_PASSWORD, "
             "which goes only to the server in APEXQ_REDIS_URL if that is set"
         ) from None
-    except RedisError as error:
+    except (RedisError, RedisClusterException) as error:
         raise InputError(f"Redis at {without_password(url)} does not answer: {error}") from None

@@ -30,6 +30,8 @@ def scale(board: Board, count: int) -> Line:
             "try again shortly" if before["status"] == "starting" else f"resume it with actors.count={count}"
         )
         raise InputError(f"{before['run']} is not running ({before['status']}); {hint}")
+    if "actor_limit" not in before:
+        raise InputError(f"{before['run']} is a copy; scale the run where it trains")
     if reason := refusal(count, before["actor_limit"]):
         raise InputError(reason)
     board.request(count)

@@ -15,7 +15,7 @@ from rich.table import Table
 
 from apexq.console import Outlet
 from apexq.storage.records import Line
-from apexq_core.config import Config
+from apexq_core.config import Config, StopConfig
 
 NOTABLE_WAIT = 0.05  # share of the time
 
@@ -129,7 +129,7 @@ def fields(line: Line, config: Config) -> dict[str, str]:
         method = {"replay": f"{fill}, ratio {_number(line['replay_ratio'], 2)}"}
     evaluated, exploring = (_number(line[name], 1) for name in ("eval_score", "train_score"))
     shown = {
-        "time": _clock(line["seconds"]),
+        "time": clock(line["seconds"]),
         "goal": _goal(line, config),
         "score": f"{evaluated} in evaluation, {exploring} while exploring",
         "frames": f"{line['frames']:,} ({line['frames_per_second']:,.0f}/s)",
@@ -144,7 +144,7 @@ def fields(line: Line, config: Config) -> dict[str, str]:
             + " to confirm a score" * now["confirming"]
         )
         shown["evaluating"] = f"{done}, {now['env_steps']:,} steps" if now["episodes"] else "starting"
-    return shown | {name: str(line[name]) for name in ("restarts", "env_errors") if line.get(name)}
+    return shown | {name: str(line[name]) for name in ("restarts", "env_errors", "copy") if line.get(name)}
 
 
 def bottleneck(line: Line) -> str | None:
@@ -154,19 +154,10 @@ def bottleneck(line: Line) -> str | None:
     return "learner" if line["actor_wait"] > line["learner_wait"] else "actors"
 
 
-def _goal(line: Line, config: Config) -> str:
-    """A budget says nothing of how long a score will take, so a run with that goal shows no time left."""
-    stop, rate, latest = config.stop, line["frames_per_second"], line["eval_score"]
-    if stop.score is not None:
-        gap = (
-            ""
-            if latest is None
-            else "; reached"
-            if latest >= stop.score
-            else f"; {stop.score - latest:,.3g} to go"
-        )
-        return f"a score of {stop.score:,g} over {config.eval.confirm_episodes} episodes{gap}"
-    budgets = []  # the seconds left, the name, and the share that is done
+def nearest_budget(line: Line, stop: StopConfig) -> tuple[float, str, float] | None:
+    """The seconds left, which may be infinite; the budget's name; and the share of it that is spent."""
+    rate = line["frames_per_second"]
+    budgets = []
     if stop.minutes is not None:
         budgets.append(
             (
@@ -178,11 +169,31 @@ def _goal(line: Line, config: Config) -> str:
     if stop.frames is not None:
         left = (stop.frames - line["frames"]) / rate if rate and line["loss"] is not None else math.inf
         budgets.append((left, f"{stop.frames:,} frames", line["frames"] / stop.frames))
-    if not budgets:
+    return min(budgets, default=None)
+
+
+def columns(*rows: list[str]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _goal(line: Line, config: Config) -> str:
+    """A budget says nothing of how long a score will take, so a run with that goal shows no time left."""
+    stop, latest = config.stop, line["eval_score"]
+    if stop.score is not None:
+        gap = (
+            ""
+            if latest is None
+            else "; reached"
+            if latest >= stop.score
+            else f"; {stop.score - latest:,.3g} to go"
+        )
+        return f"a score of {stop.score:,g} over {config.eval.confirm_episodes} episodes{gap}"
+    if (budget := nearest_budget(line, stop)) is None:
         return "none; Ctrl-C ends the run"
-    left, name, share = min(budgets)
+    left, name, share = budget
     known = line["status"] == "running" and 0 < left < math.inf
-    return f"{name}; {min(share, 1):.0%} done" + (f", about {_clock(left)} left" if known else "")
+    return f"{name}; {min(share, 1):.0%} done" + (f", about {clock(left)} left" if known else "")
 
 
 def _bottleneck_text(line: Line, config: Config) -> str:
@@ -200,7 +211,7 @@ def _one_line(shown: dict[str, str]) -> str:
     return " | ".join(f"{name} {value}" for name, value in shown.items())
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(min(seconds, 1e12))))
 
 

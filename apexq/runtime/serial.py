@@ -68,7 +68,7 @@ class SerialSystem:
             down=(),
         )
 
-    def scale(self, count: int) -> None:
+    def scale(self, config: Config) -> None:
         raise RunError("runtime=serial has no actor processes to scale")
 
     def halt(self) -> Snapshot:

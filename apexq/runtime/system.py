@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self
 
 from apexq.storage.records import Totals
+from apexq_core.config import Config
 from apexq_core.messages import ActorStats, Cut, EvaluatorStats, LearnerStats, Page, ReplayStats, Weights
 
 _REPLAY_TOTALS = ("inserted", "past_warmup", "dropped_priorities", "evicted_early", "stale")
@@ -96,8 +97,8 @@ class System(Protocol):
     def advance(self) -> Snapshot:
         """Let the roles work for a moment."""
 
-    def scale(self, count: int) -> None:
-        """Change the number of actors. Those that fit nowhere join when there is room."""
+    def scale(self, config: Config) -> None:
+        """Change the number of actors, and perhaps of their environments. Any that fit nowhere wait."""
 
     def halt(self) -> Snapshot:
         """End playing and training. Evaluation goes on, and the weights can still be read."""

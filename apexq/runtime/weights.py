@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Held = tuple[Version | None, ...]  # of each part of a broadcast
 NOTHING: Held = (None, None)
+BYTES_PER_SECOND = 50e6  # of weights, at most, leave the learner's node
 
 
 def publish_seconds(config: Config) -> float:
@@ -28,10 +29,16 @@ class Publisher:
         self._learner, self._period = learner, publish_seconds(config)
         self._sent, self._due = NOTHING, 0.0
 
-    def news(self) -> Broadcast:
+    def news(self, nodes: int = 0) -> Broadcast:
+        """Each of the other `nodes` fetches a version once, so with many of them versions come less often.
+
+        A rollout's weights cannot wait, but they go to no more nodes than it has environments.
+        """
         if time.monotonic() < self._due or self._sent[0] == self._learner.version:
             return Broadcast()
-        self._due, news = time.monotonic() + self._period, self._learner.broadcast(self._sent[1])
+        now, news = time.monotonic(), self._learner.broadcast(self._sent[1])
+        size = sum(array.nbytes for part in news if part for array in part.arrays.values())
+        self._due = now + (self._period and max(self._period, nodes * size / BYTES_PER_SECOND))
         self._sent = held_after(self._sent, news)
         return news
 

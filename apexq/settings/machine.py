@@ -5,7 +5,7 @@ import math
 import os
 import platform
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,7 @@ import psutil
 from apexq.settings.gpu import probe
 
 SHARE_VARIABLE = "APEXQ_RUNS_AT_ONCE"
+GPU_SHARE_VARIABLE = "APEXQ_RUNS_PER_GPU"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Machine:
     gpu_bytes: int = 0  # free on the first visible GPU; 0 if torch can use none
     cluster_cores: int | None = None  # that actors may use, if a Ray cluster was joined
     gpu_problem: str = ""  # why torch cannot use a GPU that is there, and the remedy
+    gpus: int = 1  # that a sweep divides among its runs; each is taken to be like the first
 
     @property
     def device(self) -> str:
@@ -31,12 +33,26 @@ class Machine:
         """What each of that many runs gets."""
         cluster = self.cluster_cores and self.cluster_cores // runs
         cores, memory = max(1, self.cores // runs), self.memory_bytes // runs
-        return Machine(cores, memory, self.gpu_bytes // runs, cluster, self.gpu_problem)
+        return Machine(cores, memory, self.gpu_bytes // -(-runs // self.gpus), cluster, self.gpu_problem)
 
 
 def share() -> int:
     """The number of runs that divide this machine, and its cluster, among them. A sweep sets it."""
     return int(os.environ.get(SHARE_VARIABLE, 1))
+
+
+def shares(runs: int, gpus: int) -> dict[str, str]:
+    """The environment of each of that many runs."""
+    return {SHARE_VARIABLE: str(runs), GPU_SHARE_VARIABLE: str(-(-runs // max(1, gpus)))}
+
+
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them, on a machine that has some."""
+    if named := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return named.split(",")
+    count = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count))
+    return [str(number) for number in range(count.value)]
 
 
 def usable_cpus() -> Collection[int]:
@@ -49,8 +65,9 @@ def this_machine() -> Machine:
     memory = int(min(psutil.virtual_memory().total, limit))
     free, total, problem = probe()
     # A sweep's earlier runs have taken their parts of the GPU already.
-    whole = Machine(max(1, int(min(cores, quota))), memory, min(total, free * share()), None, problem)
-    return whole.part(share())
+    on_gpu = int(os.environ.get(GPU_SHARE_VARIABLE, 1))
+    part = Machine(max(1, int(min(cores, quota))), memory, 0, None, problem).part(share())
+    return replace(part, gpu_bytes=min(total // on_gpu, free))
 
 
 def keep_freed_memory() -> None:

@@ -14,6 +14,7 @@ from typing import Self
 from apexq.console import warn
 from apexq.settings import values as settings
 from apexq.settings.values import Settings
+from apexq.storage import lineage
 from apexq.storage.checkpoints import Checkpoints
 from apexq.storage.evaluations import Evaluations
 from apexq.storage.files import PARTIAL, read_object, write_atomically, write_object
@@ -120,7 +121,7 @@ class RunFolder:
         self.checkpoints.initial_path.unlink(missing_ok=True)
         self.checkpoints.path.rmdir()
         self.close()
-        for name in (CONFIG, "auto.json", LOCK, "run.log"):
+        for name in (CONFIG, "auto.json", LOCK, "run.log", lineage.NAME):
             (self.path / name).unlink(missing_ok=True)
 
     def settings(self) -> Settings:
@@ -185,7 +186,8 @@ class RunFolder:
         said = summary.get("status", "running")
         if self.in_use():
             return "running" if said == "running" and summary else "starting"
-        return "lost" if said == "running" else said
+        live_elsewhere = lineage.is_being_written(read_object(self.path / lineage.NAME))
+        return "lost" if said == "running" and not live_elsewhere else said
 
     def _follow(self, held: FolderLock) -> None:
         before = self._path

@@ -15,6 +15,7 @@ from apexq.storage.files import WriteFailed
 from apexq.storage.records import Line
 from apexq.storage.run_folder import RunFolder
 from apexq.training.control import Control
+from apexq.training.copier import Copier
 from apexq.training.interrupts import Interrupts
 from apexq.training.journal import DISPLAY_SECONDS, Callback, Journal, Listener
 from apexq.training.resuming import Past
@@ -38,12 +39,13 @@ def run(
     past: Past | None = None,
     on_start: Callable[[], None] = lambda: None,
     callback: Callback | None = None,
+    copier: Copier | None = None,
 ) -> Line:
     """Train until a `stop` setting is reached, close the locked `folder`, and return the summary.
 
     With `past` this resumes. `on_start` is called once no mistake in the input can stop the run.
     """
-    this, keeper = Run(config, folder, machine, past or Past()), Keeper(config, folder)
+    this, keeper = Run(config, folder, machine, past or Past(), copier), Keeper(config, folder)
     listener = Listener(callback)
     with (
         Interrupts() as interrupts,
@@ -94,10 +96,11 @@ class _Driver:
         self._watchdog = Watchdog(run.config, run.folder.notice, self._abort, lambda: task.calls)
 
     def drive(self, on_start: Callable[[], None]) -> Line:
-        with ExitStack() as stack:
+        with ExitStack() as last, ExitStack() as stack:
             try:
                 stack.enter_context(self._watchdog)
                 on_start()
+                last.enter_context(self._run.copier)
                 stack.enter_context(self._control)
                 self._journal.open(stack)
                 return self._finish(self._train())
@@ -107,9 +110,9 @@ class _Driver:
     def _train(self) -> str:
         while (reason := self._stop_reason()) is None:
             self._scorer.start_if_due()
-            if (count := self._control.new_count()) is not None:
-                self._system.scale(count)
-                self._keeper.settings = settings.of(self._run.config.with_actors(count))
+            if (config := self._control.rescaled()) is not None:
+                self._system.scale(config)
+                self._run.config, self._keeper.settings = config, settings.of(config)
             self._advance()
             self._saver.start_if_due()
         return reason

@@ -131,6 +131,8 @@ class Journal:
     def _summary(self, status: str, line: Line, **ending: str) -> Line:
         latest, best = self._scorer.latest, self._scorer.best
         summary = {"format": FORMAT, "run": str(self._run.folder.path), "status": status, **ending, **line}
+        if self._run.copier.trouble and status == "running":
+            summary["copy"] = self._run.copier.trouble
         return summary | {
             "evaluation": latest and latest._asdict(),
             "best_evaluation": best and best._asdict(),

@@ -103,7 +103,7 @@ def needs_setting_aside(changed: Iterable[str], resolved: Resolved) -> bool:
     """Whether a change could cost the run anything: a longer budget or another logger cannot."""
     return any(
         not (key in PORTABLE and key in resolved.auto)
-        and (key.startswith("checkpoint.") or not declared(key).incidental)
+        and ((key.startswith("checkpoint.") and key != "checkpoint.copy_to") or not declared(key).incidental)
         for key in changed
     )
 

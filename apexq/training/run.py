@@ -6,13 +6,17 @@ from apexq.runtime.system import Snapshot
 from apexq.settings.machine import Machine
 from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
+from apexq.training.copier import Copier
 from apexq.training.resuming import Past
 from apexq_core.config import Config
 
 
 class Run:
-    def __init__(self, config: Config, folder: RunFolder, machine: Machine, past: Past) -> None:
+    def __init__(
+        self, config: Config, folder: RunFolder, machine: Machine, past: Past, copier: Copier | None = None
+    ) -> None:
         self.config, self.folder, self.machine, self.past = config, folder, machine, past
+        self.copier = copier or Copier(folder, config.checkpoint.copy_to)
         self.now = Snapshot.starting(past.totals)
         self.addresses: dict[str, str] = {}  # at which to watch it, once it has started
         self._started = time.monotonic() - past.totals.seconds

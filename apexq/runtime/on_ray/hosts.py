@@ -21,6 +21,7 @@ from apexq.runtime.signals import pass_on_signals
 from apexq.runtime.system import Played
 from apexq.runtime.weights import NOTHING, Publisher, WeightsSource, held_after, publish_seconds
 from apexq.settings.machine import keep_freed_memory
+from apexq.settings.sizing import inserts_in_flight
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.messages import (
@@ -38,7 +39,6 @@ T = TypeVar("T")
 
 RETRY_SECONDS = 0.2  # between calls to a role that is being restarted
 FETCH_SECONDS = 30  # weights that take longer to arrive are skipped
-INSERTS_IN_FLIGHT = 2
 ACTOR_NICENESS = 5  # actors fill the cores, and must not hold up the roles that there is one of
 
 
@@ -152,12 +152,13 @@ class _Host:
 
 class ActorHost(_Host):
     def __init__(self, job: Job, index: int) -> None:
-        self._index, self._count = index, job.config.actors.count
+        self._index = index
+        self.rescale(job.config)
         self._held, self._next_fetch = NOTHING, 0.0
         super().__init__(job, 1, 2 + index, ACTOR_NICENESS)
 
-    def rescale(self, count: int) -> None:
-        self._count = count
+    def rescale(self, config: Config) -> None:
+        self._count, self._in_flight = config.actors.count, inserts_in_flight(config)
 
     def _build(self, task: Task) -> None:
         from actors.actor import Actor
@@ -172,11 +173,9 @@ class ActorHost(_Host):
 
     def _play(self) -> None:
         actor = self._actor
-        # On policy, the answer to an insert is leave to play on.
-        in_flight = 0 if self._job.config.method.on_policy else INSERTS_IN_FLIGHT
         sent = deque([self._link_thread.submit(self._send, None)])
         while not self._closed:
-            while sent and (sent[0].done() or len(sent) > in_flight or actor.version is None):
+            while sent and (sent[0].done() or len(sent) > self._in_flight or actor.version is None):
                 inserted, news = self._wait(sent.popleft())
                 actor.anneal(inserted, self._count)
                 actor.load(*news)
@@ -212,12 +211,16 @@ class LearnerHost(_Host):
         self._state, self._updates = state, updates
         self._published = WeightsSource()  # all that a new source must be told
         self._informed: Any = None  # the source that has it
-        self._halted = False
+        self._halted, self._nodes = False, 0
         super().__init__(job, job.config.learner.threads, 0)
 
     def halt(self) -> LearnerStats:
         self._halted = True
         return self._do(self._stats)
+
+    def serve(self, nodes: int) -> None:
+        """That many other nodes fetch its weights."""
+        self._nodes = nodes
 
     def policy(self) -> Weights:
         return self._do(self._learner.policy_weights)
@@ -265,7 +268,7 @@ class LearnerHost(_Host):
     def _fetch(self) -> Future[Any]:
         learner = self._learner
         return self._link_thread.submit(
-            self._exchange, self._publisher.news(), learner.request(), learner.version
+            self._exchange, self._publisher.news(self._nodes), learner.request(), learner.version
         )
 
     def _exchange(self, news: Broadcast, request: Any, version: Version) -> Any:

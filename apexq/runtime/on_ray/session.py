@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -72,6 +72,27 @@ def actor_room(threads: int, learner_threads: int) -> int:
     cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
     cores[here] = max(0, cores.get(here, 0) - (learner_threads + 1) * share())
     return sum(count // threads for count in cores.values()) // share()
+
+
+def other_nodes() -> int:
+    """That could hold actors."""
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    return sum(
+        node["Alive"] and node["NodeID"] != here and "CPU" in node["Resources"] for node in ray.nodes()
+    )
+
+
+def failed_launches() -> set[str]:
+    """What the autoscaler's cloud has answered, for each kind of node that it would not start."""
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    with suppress(ray.exceptions.RayError):
+        failures = get_cluster_status(ray.get_runtime_context().gcs_address, timeout=1).failed_launches
+        return {f"{each.ray_node_type_name}: {each.details}" for each in failures}
+    return set()
 
 
 def dashboard_address() -> str | None:

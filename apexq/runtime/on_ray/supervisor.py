@@ -19,6 +19,7 @@ from apexq.runtime.keeper import Keeper
 from apexq.runtime.on_ray.hosts import ActorHost, EvaluatorHost, Job, LearnerHost
 from apexq.runtime.on_ray.role import Failure, Role
 from apexq.runtime.on_ray.server_hosts import ReplayHost, WeightsHost
+from apexq.runtime.on_ray.session import failed_launches, other_nodes
 from apexq.runtime.system import ActorPlace, Played, RoleDown, Snapshot, Sources
 from apexq.settings.machine import share
 from apexq_core.config import Config
@@ -31,6 +32,7 @@ ANSWER_SECONDS = 0.1  # a status that takes longer is read in the next tick
 ASKS_PER_SECOND = 300  # with many actors, ticks lengthen
 UNSAVED_LEARNERS = 10  # when more are lost with no checkpoint between, their updates no longer count as work
 CLOSE_SECONDS = 5  # for a role to close its environments
+NODES_SECONDS = 5  # between looks at the cluster
 LEARNER_PATIENCE = 4  # one large update on a CPU takes seconds
 
 
@@ -65,10 +67,11 @@ class RaySystem:
         self._evaluation: Any = None
         self._evaluations = self._unsaved_learners = 0
         self._halted = False
-        self._checked = time.monotonic()
+        self._checked, self._next_look = time.monotonic(), 0.0
+        self._refusals: set[str] = set()
 
         self.replay = Role("replay", config.recovery, self._place_replay)
-        self._restoring = keeper.restore_replay(partial(self.replay.caller("ask"), "restore"))
+        self._restore_replay()
         self.weights = Role(
             "weights",
             config.recovery,
@@ -76,7 +79,7 @@ class RaySystem:
         )
         self.learner = Role("learner", config.recovery, self._place_learner, LEARNER_PATIENCE)
         self.actors: list[Role] = []
-        self.scale(config.actors.count)
+        self.scale(config)
         self.evaluator: Role | None = None
         if ray.cluster_resources().get("CPU", 0) > 2:  # with no core to spare, it starts when first needed
             self.evaluator = Role("evaluator", config.recovery, self._place_evaluator)
@@ -87,15 +90,22 @@ class RaySystem:
             time.sleep(tick)
         else:
             ray.wait([self._evaluation], timeout=tick)
+        if time.monotonic() >= self._next_look:
+            self._look_at_nodes()
         return self._supervise()
 
-    def scale(self, count: int) -> None:
-        self._config = self._config.with_actors(count)
-        _close(self.actors[count:])
-        while len(self.actors) > count:
+    def scale(self, config: Config) -> None:
+        reshaped, count = config.actors.envs != self._config.actors.envs, config.actors.count
+        self._config, staying = config, 0 if reshaped else count
+        _close(self.actors[staying:])
+        while len(self.actors) > staying:
             self._retire(self.actors.pop())
+        if reshaped and config.method.on_policy:  # a rollout is now another number of calls
+            self.replay.kill()
+            self.replay.start()
+            self._restore_replay()
         for actor in self.actors:
-            actor.host.rescale.remote(count)
+            actor.host.rescale.remote(config)
         for index in range(len(self.actors), count):
             self.actors.append(
                 Role(f"actor-{index}", self._config.recovery, partial(self._place_actor, index))
@@ -206,9 +216,20 @@ class RaySystem:
         self._notice(f"{role.name} {failure.what}; restarting it")
         role.start()
         if role is self.replay:
-            self._restoring = self._keeper.restore_replay(partial(role.caller("ask"), "restore"))
+            self._restore_replay()
         elif role is self.weights:
             self._introduce(role)
+
+    def _restore_replay(self) -> None:
+        self._restoring = self._keeper.restore_replay(partial(self.replay.caller("ask"), "restore"))
+
+    def _look_at_nodes(self) -> None:
+        self._next_look = time.monotonic() + NODES_SECONDS
+        self.learner.host.serve.remote(min(other_nodes(), len(self.actors)))
+        if any(actor.status is None for actor in self.actors):
+            for refusal in failed_launches() - self._refusals:
+                self._refusals.add(refusal)
+                self._notice(f"actors wait for a node that the autoscaler cannot start, of type {refusal}")
 
     def _introduce(self, peer: Role) -> None:
         for role in [] if self._halted else [self.learner, *self.actors]:
