@@ -69,7 +69,7 @@ class Sweep:
 
                 stack.enter_context(joined(address))
                 spread = spreading.has_further_gpus() if spread is None else spread
-            launcher = self._spread(at_once, plan_id) if spread else self._here(at_once, address)
+            launcher = self._spread(at_once, plan_id, dry_run) if spread else self._here(at_once, address)
             if dry_run:
                 self._say(columns(["run", "status"], *map(list, self._statuses.items())))
             else:
@@ -87,13 +87,13 @@ class Sweep:
         self._announce(f"{at_once} at a time" + f" on {len(gpus)} GPUs" * (len(gpus) > 1))
         return Here(self._folder, at_once, gpus, address)
 
-    def _spread(self, at_once: int | None, plan_id: str) -> Launcher:
+    def _spread(self, at_once: int | None, plan_id: str, dry_run: bool) -> Launcher:
         from apexq.experiments import spreading
 
         self._home = self._copies = self._copies or str(self._folder.absolute())
-        if not spreading.gpus_by_node():
+        if (none_yet := not spreading.gpus_by_node()) and not dry_run:
             self._say("Waiting for a node with a GPU.")
-        todo = self._survey(machine := spreading.gpu_machine())
+        todo = self._survey(machine := this_machine() if none_yet and dry_run else spreading.gpu_machine())
         gpus = sum(spreading.gpus_by_node().values()) or 1
         # Runs share a GPU only if there are more of them than GPUs.
         each = max(1, -(-min(len(todo), at_once or len(todo)) // gpus))

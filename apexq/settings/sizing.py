@@ -158,8 +158,9 @@ def _chunk_length(config: Config, machine: Machine) -> int:
         return config.actors.chunk_length
     length = max(1, min(64, int(_unsent_steps(config) / config.actors.envs) - config.lookahead))
     if machine.cluster_cores is not None:
-        grown = int(_unsent_steps(config.with_actors(GROWN_ACTORS))) - config.lookahead
-        length = min(length, max(SHORT_CHUNK // 2, min(SHORT_CHUNK, grown), grown // config.actors.envs))
+        grown = int(_unsent_steps(config.with_actors(GROWN_ACTORS)))
+        with_one, with_four = grown - config.lookahead, grown // 4 - config.lookahead  # environments each
+        length = min(length, max(SHORT_CHUNK // 2, min(SHORT_CHUNK, with_one), with_four))
     return (
         length - length % config.learner.window
         if config.windowed and length > config.learner.window

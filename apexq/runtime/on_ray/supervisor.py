@@ -67,7 +67,7 @@ class RaySystem:
         self._evaluation: Any = None
         self._evaluations = self._unsaved_learners = 0
         self._halted = False
-        self._checked, self._next_look = time.monotonic(), 0.0
+        self._checked, self._next_look = time.monotonic(), time.monotonic() + NODES_SECONDS
         self._refusals: set[str] = set()
 
         self.replay = Role("replay", config.recovery, self._place_replay)

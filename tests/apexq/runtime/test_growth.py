@@ -5,6 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import ray
+from ray._raylet import GcsClient
+from ray.core.generated.autoscaler_pb2 import AutoscalingState
 
 from actors.actor import Actor
 from apexq.environments.tasks import make_task
@@ -111,17 +114,21 @@ def test_ppo_shares_its_rollout_among_the_workers_that_join(room, tmp_path):
 def test_a_live_run_goes_on_with_its_environments_shared_out_anew(preset, words, room, tmp_path):
     words += " env.id=CartPole-v1 stop.frames=1e9 log_seconds=0.2 eval.time_share=0 learner.spare_threads=0"
     first = resolve(preset, [settings.from_arguments(words.split())], machine := replace(EMPTY, cores=2))
-    since = []
+    since, cores = [], 2 if preset == "ppo" else 3  # Ray has two, and its cloud refuses a further node
+    refused = {"ray_node_type_name": "spot", "reason": "no quota", "count": 1}
+    state = AutoscalingState(autoscaler_state_version=cores, failed_instance_requests=[refused])
+    GcsClient(ray.get_runtime_context().gcs_address).report_autoscaling_state(state.SerializeToString())
 
     def watch(line):
-        room.cores = max(room.cores, 2 * (line["updates"] > 0))
+        room.cores = max(room.cores, cores * (line["updates"] > 0))
         since.extend([line["updates"]] * (line["actors"] == 2))
-        return bool(since) and since[-1] > since[0] + 100
+        told = preset == "ppo" or (since and "spot: no quota" in (tmp_path / "run.log").read_text())
+        return bool(since and told) and since[-1] > since[0] + 100
 
     folder = RunFolder.create(tmp_path, *first)
     done = driver.run(first.config, make_task(first.config), folder, machine, quiet=True, callback=watch)
     saved = settings.validate(folder.checkpoints.settings()).actors
-    assert (done["restarts"], saved.count) == (0, 2) and saved.envs < first.config.actors.envs
+    assert (done["restarts"], saved.count) == (0, cores) and saved.envs < first.config.actors.envs
 
 
 @pytest.mark.parametrize("nodes", [0, 1, 23, 200])
