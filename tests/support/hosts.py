@@ -14,9 +14,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[2]
 HOME = "/run/home"
+SHARED = "/run/shared"
+ON_PATH = f"export PATH={HOME}/.apexq/env/bin:$PATH PYTHONPATH={shlex.quote(str(ROOT))}\n"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 REAPER = (
     "import os, signal, time; signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(flush=True); os.read(0, 1)"
@@ -26,7 +29,9 @@ REAPER = (
 def lacking(*programs):
     """Why test hosts with these programs cannot be made here, if they cannot."""
     if missing := [
-        each for each in ("ip", "nsenter", "unshare", *programs) if not shutil.which(each, path=PATH)
+        each
+        for each in ("ip", "nsenter", "unshare", *programs)
+        if not (shutil.which(each, path=PATH) or shutil.which(each))
     ]:
         return f"needs {', '.join(missing)}"
     allowed = subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount", "true"], env={"PATH": PATH})
@@ -41,10 +46,32 @@ def eventually(condition, seconds=120):
     return value
 
 
+def need(*programs):
+    if reason := lacking(*programs):
+        pytest.skip(reason)
+
+
+def watcher(host, command, **options):
+    def until(condition):
+        def met():
+            text = host.run(f"{command} --json", check=False, **options)
+            return text and condition(now := json.loads(text)) and now
+
+        return eventually(met, 180)
+
+    return until
+
+
+def serve_ssh(node, laptop):
+    (node.home / "keys").write_bytes((laptop.home / ".ssh/apexq.pub").read_bytes())
+    options = f"-o UsePAM=no -o StrictModes=no -o AuthorizedKeysFile={HOME}/keys"
+    node.run(f"ssh-keygen -q -N '' -t ed25519 -f ~/id; /usr/sbin/sshd -f /dev/null -h ~/id {options}")
+
+
 class Host:
     def __init__(self, name, folder):
         self.name, self.home, self.folder = name, folder / name / "home", folder / name
-        self.home.mkdir(parents=True, mode=0o700)
+        self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         namespaces = ["--net", "--pid", "--mount", "--uts", "--fork", "--mount-proc", "--kill-child"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}  # it ends with us, as its input closes
         self._holder = subprocess.Popen(["unshare", *namespaces, sys.executable, "-c", REAPER], **pipes)
@@ -73,13 +100,17 @@ class Host:
 
 
 class Network(ExitStack):
-    """Hosts on one bridge. Each has its own HOME and /tmp, and Python where deploy/install.sh puts it."""
+    """Hosts on one bridge. Each has its own HOME and /tmp, and Python where deploy/install.sh puts it.
+
+    All see the folder `shared` as SHARED.
+    """
 
     def __init__(self, folder, names, aliases=()):
         """`aliases` are further names of the first host."""
         super().__init__()
         self.addresses = {name: f"192.0.2.{number}" for number, name in enumerate(names, 10)}
-        self.hosts = {}
+        self.hosts, self.shared = {}, folder / "shared"
+        self.shared.mkdir()
         lines = [f"{address} {name}" for name, address in self.addresses.items()]
         (folder / "hosts").write_text(
             "\n".join(["127.0.0.1 localhost", " ".join([lines[0], *aliases]), *lines[1:], ""])
@@ -95,13 +126,24 @@ class Network(ExitStack):
     def set_link(self, name, state):
         self.switch.run(f"ip link set to-{name} {state}")
 
+    def replace(self, name, keep_disk=False):
+        """Cut the host's power, and start another at its address."""
+        (host := self.hosts[name]).close()
+        self.switch.run(f"ip link delete to-{name}", check=False)
+        shutil.rmtree(host.folder / "tmp" if keep_disk else host.folder)
+        self._add(name, host.folder.parent)
+        for other in self.hosts.values():
+            other.run("ip neighbour flush all")
+        return self.hosts[name]
+
     def _add(self, name, folder):
         host = self.hosts[name] = Host(name, folder)
         self.callback(host.close)
         pair = f"to-{name} netns {self.switch.pid} type veth peer eth0 netns {host.pid}"
         subprocess.run(["ip", "link", "add", *pair.split()], env={"PATH": PATH}, check=True)
         self.switch.run(f"ip link set to-{name} master lan up")
-        _python_environment(host.home / ".apexq/env")
+        if not (host.home / ".apexq").exists():
+            _python_environment(host.home / ".apexq/env")
         own, shared = shlex.quote(str(host.folder)), shlex.quote(str(folder))
         needed = [
             Path(each) for each in (ROOT, sys.prefix, sys.base_prefix) if Path(each).is_relative_to("/tmp")
@@ -110,7 +152,8 @@ class Network(ExitStack):
             f"ip address add {self.addresses[name]}/24 dev eth0; ip link set eth0 up;"
             f"mount --bind {shared}/hosts /etc/hosts; mount --bind {shared}/passwd /etc/passwd;"
             "mount -t tmpfs shm /dev/shm; mount -t tmpfs -o mode=755 run /run;"
-            f"mkdir {HOME} /run/sshd {own}/tmp; mount --bind {own}/home {HOME};"
+            f"mkdir {HOME} {SHARED} /run/sshd {own}/tmp; mount --bind {own}/home {HOME};"
+            f"mount --bind {shared}/shared {SHARED};"
             + "".join(f"mkdir -p {own}{path}; mount --bind {path} {own}{path};" for path in needed)
             + f"mount --rbind {own}/tmp /tmp"
         )
