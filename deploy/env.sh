@@ -5,6 +5,7 @@ export APEXQ_BIND=${APEXQ_BIND:-127.0.0.1}                 # of the dashboard, i
 export APEXQ_WATCHED=${APEXQ_WATCHED:-$APEXQ_HOME/watched} # links to the runs that the dashboard shows
 export APEXQ_REDIS_URL=${APEXQ_REDIS_URL-redis://127.0.0.1:6380} # Ray has Redis's usual port
 export APEXQ_REDIS_PASSWORD_FILE=${APEXQ_REDIS_PASSWORD_FILE:-$APEXQ_SECRETS/redis_password}
+if [ -r "$APEXQ_SECRETS/wandb_key" ]; then export WANDB_API_KEY=${WANDB_API_KEY:-$(<"$APEXQ_SECRETS/wandb_key")}; fi
 export PATH=$APEXQ_HOME/env/bin:$APEXQ_HOME/bin:$PATH
 
 export RAY_USAGE_STATS_ENABLED=0

@@ -32,14 +32,19 @@ if [ "$role" = head ] && [ "${APEXQ_GRAFANA:-no}" = yes ] && [ ! -x "$APEXQ_HOME
 fi
 
 # torch's CUDA build is several gigabytes, which a worker without a GPU should not wait for.
-index=()
-if [ "${APEXQ_TORCH:-$(nvidia-smi -L &>/dev/null && echo cuda)}" != cuda ]; then
+# The bus shows NVIDIA's card also while its driver is not up.
+index=() python=$APEXQ_HOME/env/bin/python
+if [ "${APEXQ_TORCH:-$(grep -qsx 0x10de /sys/bus/pci/devices/*/vendor && echo cuda)}" != cuda ]; then
   index=(--extra-index-url https://download.pytorch.org/whl/cpu)
+elif "$python" -m pip show torch 2>/dev/null | grep '^Version: .*+cpu' >/dev/null; then
+  "$python" -m pip uninstall --quiet --yes torch
 fi
-install=("$APEXQ_HOME/env/bin/python" -m pip install --quiet --disable-pip-version-check -c "$deploy/../constraints.txt")
+install=("$python" -m pip install --quiet --disable-pip-version-check -c "$deploy/../constraints.txt")
 "${install[@]}" ${index[@]+"${index[@]}"} torch
 "${install[@]}" hatchling "$@"
-"${install[@]}" --no-build-isolation "$deploy/.."
+"${install[@]}" --no-build-isolation "$(dirname "$deploy")[wandb]"
+printf '#!/bin/sh\nexec "%s" "%s" "$@"\n' "$python" "$deploy/jobs.py" >"$APEXQ_HOME/env/bin/apexq-job"
+chmod +x "$APEXQ_HOME/env/bin/apexq-job"
 
 # Ray's launcher finds `ray` through this file. Many stop reading it early, so the line goes first.
 line="source '$deploy/env.sh'"

@@ -23,6 +23,7 @@ file_mounts:
   ~/.apexq/source/constraints.txt: constraints.txt
   ~/.apexq/source/README.md: README.md
   ~/.apexq/source/LICENSE: LICENSE
+  # ~/.apexq/secrets/wandb_key: ~/.wandb_key # for wandb_project
 rsync_exclude: [__pycache__]
 
 head_setup_commands:
@@ -38,6 +39,7 @@ head_start_ray_commands:
     RAY_enable_autoscaler_v2=0 AUTOSCALER_HEARTBEAT_TIMEOUT_S=10
     bash ~/.apexq/source/deploy/service.sh head --autoscaling-config=~/ray_bootstrap_config.yaml
     --node-ip-address=$(echo $SSH_CONNECTION | cut -d' ' -f3)
+  - apexq-job recover # add a bucket's URL, or a folder on another disk, and `apexq-job` copies its runs there
 worker_start_ray_commands:
   - ray stop
   - bash ~/.apexq/source/deploy/service.sh worker --node-ip-address=$(echo $SSH_CONNECTION | cut -d' ' -f3)

@@ -1,14 +1,5 @@
-# Kubernetes with KubeRay 1.6 or later:  kubectl apply -f deploy/rayjob.yaml
-# First push an image of deploy/Dockerfile (TORCH=cuda) to your registry, and name it below. See docs/cluster.md.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: apexq-runs
-spec:
-  accessModes: [ReadWriteOnce]
-  resources:
-    requests: {storage: 50Gi}
----
+# Kubernetes with KubeRay 1.6 or later:  kubectl apply -f deploy/volume.yaml -f deploy/rayjob.yaml
+# First push two images of deploy/Dockerfile, with TORCH=cuda and without, and name them below. See docs/cluster.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -16,6 +7,7 @@ metadata:
 spec:
   entrypoint: bash /opt/apexq/deploy/service.sh job /runs/pong pong actors.count=32
   backoffLimit: 3 # a new cluster resumes the run
+  submissionMode: SidecarMode # a lost head then fails the attempt at once, and it is retried
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: 2.61.0
@@ -29,7 +21,7 @@ spec:
           terminationGracePeriodSeconds: 90
           containers:
             - name: head
-              image: &image registry.example.com/apexq:0.3.0
+              image: &image registry.example.com/apexq:0.4.0-cuda
               env: &env
                 - {name: APEXQ_REDIS_URL, value: ""} # `status` and `scale` use the run folder
                 - {name: APEXQ_WATCHED, value: /runs/.watched}
@@ -69,7 +61,7 @@ spec:
           spec:
             containers:
               - name: worker
-                image: *image
+                image: registry.example.com/apexq:0.4.0-cpu
                 env: *env
                 resources:
                   limits: {cpu: 8, memory: 8Gi}

@@ -7,6 +7,9 @@
 #   head | worker [FLAG ...]     `ray start`
 #   serve-head [FLAG ...]        a head in the foreground, whose jobs save before it stops
 #   job RUN GAME [KEY=VALUE ...] train, or resume if the folder RUN holds a run
+#   at-boot                      have cron run `boot` when this head is started again
+#   boot                         repeat the head's start commands of the last `ray up`
+#   power-off [SECONDS]          shut this worker down once it has been without Ray for that long
 set -euo pipefail
 deploy=$(cd "$(dirname "$0")" && pwd)
 source "$deploy/env.sh"
@@ -58,6 +61,9 @@ head)
   # Without this file, which `ray up` writes, a head asks the cloud metadata services where it runs.
   [ -e ~/ray_bootstrap_config.yaml ] || echo '{}' >~/ray_bootstrap_config.yaml
   ulimit -n 65536 2>/dev/null || ulimit -n hard
+  if [ -n "${APEXQ_HEAD_CPUS:-}" ] && [ -n "${RAY_OVERRIDE_RESOURCES:-}" ]; then # the launcher's, which would win
+    RAY_OVERRIDE_RESOURCES=$(sed -E "s/(\"CPU\": *)[0-9.]+/\1$APEXQ_HEAD_CPUS/" <<<"$RAY_OVERRIDE_RESOURCES")
+  fi
   # The learner and the replay take no Ray CPUs. With none on offer here, actors go to the workers.
   exec ray start --head --port=6379 --dashboard-host="$APEXQ_BIND" --disable-usage-stats \
     --num-cpus="${APEXQ_HEAD_CPUS:-0}" "$@"
@@ -73,9 +79,26 @@ serve-head)
   wait $head
   ;;
 job)
-  run=$1 game=$2 && shift 2 # the folder is this job's own, and a container's home does not remember that
-  if [ -e "$run/config.yaml" ]; then exec apexq resume "$run" --trust "$@"; fi
-  exec apexq train "$game" --out "$run" "$@"
+  exec apexq train --out "$1" --resume "${@:2}"
+  ;;
+at-boot) # The launcher tells Ray of its node through these variables.
+  mkdir -p "$data"
+  for name in ${!RAY_@}; do [ "$name" = RAY_AUTH_TOKEN ] || declare -p "$name"; done >"$data/boot.env"
+  line="@reboot bash '$deploy/service.sh' boot >'$data/boot.log' 2>&1"
+  others=$(crontab -l 2>/dev/null | grep -vxF "$line" || true)
+  printf '%s\n%s\n' "$others" "$line" | crontab -
+  ;;
+boot)
+  source "$data/boot.env"
+  commands=$(python -c 'import sys, yaml; print(*yaml.safe_load(sys.stdin)["head_start_ray_commands"], sep="\n")' \
+    <~/ray_bootstrap_config.yaml)
+  until bash -ec "$commands"; do sleep 30; done # the network or the store may not be up yet
+  ;;
+power-off) # A worker's Ray ends when its head is gone, and then no autoscaler is left to end the bill.
+  mkdir -p "$data"
+  setsid flock -n "$data/power-off.lock" bash -c \
+    'while sleep "$0"; pgrep -x raylet || { sleep "$0"; pgrep -x raylet; }; do :; done; sudo poweroff' \
+    $((${1:-600} / 2)) &>/dev/null </dev/null &
   ;;
 *)
   echo "unknown service: $command" >&2

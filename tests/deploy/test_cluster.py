@@ -10,30 +10,23 @@ from urllib.parse import quote
 import pytest
 from ruamel.yaml import YAML
 
-from tests.support.hosts import HOME, ROOT, Network, eventually, grafana_queries, lacking
+from tests.support.hosts import (
+    HOME,
+    ON_PATH,
+    ROOT,
+    Network,
+    eventually,
+    grafana_queries,
+    need,
+    serve_ssh,
+    watcher,
+)
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 
 SMALL = "actors.envs=2 replay.warmup=200 replay.capacity=5000 replay.ratio=0.25 learner.batch_size=8"
 SMALL += " eval.episodes=1 eval.max_episode_frames=40 eval.time_share=0.002 env.max_episode_frames=400"
 SMALL += " log_seconds=1 recovery.hang_seconds=8"
-ON_PATH = f"export PATH={HOME}/.apexq/env/bin:$PATH PYTHONPATH={shlex.quote(str(ROOT))}\n"
-
-
-def need(*programs):
-    if reason := lacking(*programs):
-        pytest.skip(reason)
-
-
-def watcher(host, command, **options):
-    def until(condition):
-        def met():
-            text = host.run(f"{command} --json", check=False, **options)
-            return text and condition(now := json.loads(text)) and now
-
-        return eventually(met, 180)
-
-    return until
 
 
 def prometheus_answer(host, query):
@@ -48,9 +41,7 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
         (laptop.home / ".bashrc").write_text(ON_PATH)
         laptop.run("mkdir ~/.ssh; ssh-keygen -q -N '' -f ~/.ssh/apexq")
         for node in (head, worker):
-            (node.home / "keys").write_bytes((laptop.home / ".ssh/apexq.pub").read_bytes())
-            options = f"-o UsePAM=no -o StrictModes=no -o AuthorizedKeysFile={HOME}/keys"
-            node.run(f"ssh-keygen -q -N '' -t ed25519 -f ~/id; /usr/sbin/sshd -f /dev/null -h ~/id {options}")
+            serve_ssh(node, laptop)
         shipped = (ROOT / "deploy/local.yaml").read_text()
         (laptop.home / "local.yaml").write_text(shipped.replace("ssh_user: ubuntu", "ssh_user: root"))
 
@@ -58,9 +49,7 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
             return laptop.run(f"ray exec ~/local.yaml {shlex.quote(command)}")
 
         laptop.run("ray up ~/local.yaml --yes --no-config-cache --disable-usage-stats")
-        on_head(
-            f"ray job submit --no-wait --submission-id pong -- apexq train pong --out ~/runs/pong {SMALL}"
-        )
+        on_head(f"apexq-job start pong train pong {SMALL}")
 
         # From outside the cluster, through a tunnel to Redis. `auto` takes in the worker when it arrives.
         password = (head.home / ".apexq/secrets/redis_password").read_text()
@@ -101,7 +90,7 @@ def test_ray_up_submit_scale_lose_the_worker_fetch_and_ray_down(tmp_path):
         network.set_link("worker", "up")
         until(lambda now: now["actors"] == 1 and now["updates"] > lost["updates"] + 20)
 
-        on_head("ray job stop pong")
+        on_head("apexq-job stop pong")
         log = on_head("ray job logs pong")
         assert f"actors {room} of {room} |" in log and "Interrupted after" in log
         laptop.run("mkdir ~/runs; ray rsync-down ~/local.yaml '~/runs/pong' ~/runs/")
@@ -155,7 +144,9 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
         subprocess.run(["cp", "-a", head.home / "secrets", worker.home], check=True)
         places = dict.fromkeys(["redis", "prometheus", "curves", "head"], head) | {"worker": worker}
         for name, host in places.items():
-            host.start(f"echo $$ >~/{name}.pid; " + script(name, "entrypoint", "command"))
+            host.start(
+                f"echo $$ >~/{name}.pid; exec &>~/{name}.log; " + script(name, "entrypoint", "command")
+            )
             healthy(host, name)
         # The worker has no copy of these modules.
         shutil.copy(ROOT / "examples/catch.py", head.home)
@@ -175,6 +166,7 @@ def test_the_commands_of_the_compose_services_train_and_save_when_stopped(tmp_pa
         page = head.run("curl -fs 127.0.0.1:3000/d/apexq/")
         assert "<h1>pong</h1>" in page and "catch%253Amake" in page  # and a link to the sweep's run
         head.run("kill $(cat ~/head.pid); tail --pid=$(cat ~/head.pid) -f /dev/null")
+        assert "as FAILED" in (head.home / "head.log").read_text()  # KubeRay would not retry a stopped job
         summary = json.loads((head.home / "runs/pong/summary.json").read_text())
         assert summary["status"] == "interrupted" and summary["updates"] >= seen["updates"]
         assert (head.home / f"runs/pong/checkpoints/update-{summary['updates']:012d}.safetensors").exists()
