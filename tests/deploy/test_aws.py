@@ -17,7 +17,7 @@ def test_ray_bootstraps_the_account_and_launches_the_head_and_each_kind_of_worke
     for name, value in (variables | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("ray.autoscaler._private.aws.config.time.sleep", lambda seconds: None)
-    with mock_aws({"iam": {"load_aws_managed_policies": True}}):
+    with mock_aws(config={"iam": {"load_aws_managed_policies": True}}):
         ec2 = boto3.client("ec2", "us-west-2")
         text = (ROOT / "deploy/aws.yaml").read_text()
         image = ec2.describe_images()["Images"][0]["ImageId"]
