@@ -332,6 +332,7 @@ def _layers(game: Game | None, overrides: Overrides, file: PathLike | None) -> l
         raise InputError(f"two games were given: {named['env.id']} and env.id={changes['env.id']}")
     layers = [FileLayer({} if file is None else settings.from_file(_path(file))), named, changes]
     for layer in layers:
-        if (place := layer.get("checkpoint.copy_to")) and isinstance(place, str | os.PathLike):
-            layer["checkpoint.copy_to"] = address(os.fspath(place))
+        if (place := layer.get(key := "checkpoint.copy_to")) is not None:
+            settings.validate({key: (place := os.fspath(place) if isinstance(place, os.PathLike) else place)})
+            layer[key] = address(place)
     return layers

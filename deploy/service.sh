@@ -83,7 +83,7 @@ job)
   ;;
 at-boot) # The launcher tells Ray of its node through these variables.
   mkdir -p "$data"
-  for name in ${!RAY_@}; do [ "$name" = RAY_AUTH_TOKEN ] || declare -p "$name"; done >"$data/boot.env"
+  for name in ${!RAY_@} ${!SSH_CONNECTION@}; do [ "$name" = RAY_AUTH_TOKEN ] || declare -p "$name"; done >"$data/boot.env"
   line="@reboot bash '$deploy/service.sh' boot >'$data/boot.log' 2>&1"
   others=$(crontab -l 2>/dev/null | grep -vxF "$line" || true)
   printf '%s\n%s\n' "$others" "$line" | crontab -

@@ -24,7 +24,6 @@ GAME_BYTES = 1e6  # an emulator
 UNSENT_SHARE = 0.05  # of the capacity, at most, waits in the actors
 GROWN_ACTORS = 360  # a run on a cluster is given chunks that suit this many, as its replay's shape is fixed
 SHORT_CHUNK = 16  # below this, a chunk's frames of history and its compression cost much
-INSERTS_IN_FLIGHT = 2
 MIRROR_SHARE = 0.4  # of the host's memory, at most, goes to decoded frames
 SPARE_SHARE = 0.5  # of the memory that the run leaves free, frames that compress badly may take this
 SLOW_STEP_SECONDS = 2e-3
@@ -139,7 +138,7 @@ def _actor_envs(config: Config, machine: Machine) -> int:
     wanted = 12 * actors.threads if actors.device == "cuda" else max(16, 32 // actors.count)
     if _is_slow(config):
         wanted = min(wanted, max(2, 2 ** int(math.log2(TURN_SECONDS / _facts(config).step_seconds))))
-    return max(1, min(wanted, _envs_that_fit(config)))
+    return max(1, min(wanted, envs_that_fit(config)))
 
 
 def _chunks_are_sized(config: Config) -> bool:
@@ -147,7 +146,7 @@ def _chunks_are_sized(config: Config) -> bool:
     return "chunk_length" in config.actors.model_fields_set
 
 
-def _envs_that_fit(config: Config) -> int:
+def envs_that_fit(config: Config) -> int:
     """In each actor. Chunks that are yet to be sized can be short."""
     length = config.actors.chunk_length if _chunks_are_sized(config) else SHORT_CHUNK
     return int(_unsent_steps(config) / (length + config.lookahead))
@@ -227,38 +226,6 @@ def most_actors(config: Config, room: int, free_envs: bool) -> int:
         return _even_share(_rollout_chunks(config), room) if free_envs else min(room, config.rollout_calls)
     each = (config.actors.chunk_length + config.lookahead) * (1 if free_envs else config.actors.envs)
     return min(room, int(UNSENT_SHARE * config.replay.capacity / each))
-
-
-def rescaled(config: Config, count: int, machine: Machine) -> Config:
-    """A live run with that many actors, and its environments shared out anew.
-
-    Such a change restarts every actor, so outside a rollout it is to a power of two, and thus rare.
-    """
-    config = config.with_actors(count)
-    envs, wanted = config.actors.envs, _actor_envs(config, machine)
-    if config.method.on_policy:
-        envs = wanted
-    elif envs > max(1, _envs_that_fit(config)) or 2 * envs <= min(wanted, 16):
-        envs = 2 ** int(math.log2(wanted))
-    return config.model_copy(update={"actors": config.actors.model_copy(update={"envs": envs})})
-
-
-def unsent_share(config: Config, in_flight: int = 0) -> float:
-    """Of the capacity, while every actor waits for the replay with one call, and with that many more."""
-    actors, phases = config.actors, config.flush_phases
-    steps = actors.chunk_length * (in_flight + 1 + (phases - 1) / 2) / phases + config.lookahead
-    return actors.count * actors.envs * steps / config.replay.capacity
-
-
-def inserts_in_flight(config: Config) -> int:
-    """The calls that an actor may leave unanswered and play on. On policy, the answer is its leave to play.
-
-    A few actors send small parts of their environments, which hardly add to what is unsent.
-    """
-    if config.method.on_policy:
-        return 0
-    fitting = (n for n in range(INSERTS_IN_FLIGHT + 1) if unsent_share(config, n) <= UNSENT_SHARE)
-    return INSERTS_IN_FLIGHT if config.actors.count <= 8 else max(fitting, default=0)
 
 
 def check_consistent(config: Config) -> None:

@@ -135,8 +135,9 @@ class Copy:
         kept = {name, *segments, *(f"checkpoints/{path.name}" for path in checkpoints.files())}
         for segment in segments:
             self._send(segment)
-        if newest is not None:
-            self._send(name, newest)
+        if newest is None:  # then the copy's are all that there are
+            return set(self._there or ())
+        self._send(name, newest)
         return kept
 
     def _read(self, name: str) -> tuple[tuple[int, ...], bytes | None] | None:

@@ -8,7 +8,7 @@ from typing import Self
 from apexq.monitoring import boards
 from apexq.monitoring.scaling import refusal
 from apexq.runtime.on_ray.session import actor_room
-from apexq.settings import sizing
+from apexq.settings import growth, sizing
 from apexq.settings.machine import Machine
 from apexq.storage.records import Line
 from apexq.storage.run_folder import RunFolder
@@ -68,7 +68,7 @@ class Control:
         if count == config.actors.count and not asked:
             return None
         new = (
-            sizing.rescaled(config, count, self._machine)
+            growth.rescaled(config, count, self._machine)
             if "actors.envs" in auto
             else config.with_actors(count)
         )
@@ -81,7 +81,7 @@ class Control:
             config.actors.count, sizing.most_actors(new, count, False)
         ):
             self._folder.notice(
-                f"{count} actors hold up to {sizing.unsent_share(new):.0%} of replay.capacity unsent; "
+                f"{count} actors hold up to {growth.unsent_share(new):.0%} of replay.capacity unsent; "
                 f"a larger capacity or fewer actors.envs would keep that under {sizing.UNSENT_SHARE:.0%}"
             )
         self._config = new

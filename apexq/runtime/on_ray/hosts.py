@@ -20,8 +20,8 @@ from apexq.runtime.on_ray.server_hosts import Status
 from apexq.runtime.signals import pass_on_signals
 from apexq.runtime.system import Played
 from apexq.runtime.weights import NOTHING, Publisher, WeightsSource, held_after, publish_seconds
+from apexq.settings.growth import inserts_in_flight
 from apexq.settings.machine import keep_freed_memory
-from apexq.settings.sizing import inserts_in_flight
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.messages import (

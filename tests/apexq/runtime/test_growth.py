@@ -12,7 +12,7 @@ from ray.core.generated.autoscaler_pb2 import AutoscalingState
 from actors.actor import Actor
 from apexq.environments.tasks import make_task
 from apexq.runtime import weights
-from apexq.settings import sizing
+from apexq.settings import growth
 from apexq.settings import values as settings
 from apexq.settings.machine import Machine
 from apexq.settings.resolve import resolve
@@ -63,7 +63,7 @@ def test_every_size_keeps_the_unsent_steps_under_a_twentieth(preset, words, gpu_
     )
     assert [config.actors.count for config in configs] == [1, 16, 32, 96, 200, 360]
     for config in [*configs, resumed.config]:
-        actors, calls = config.actors, sizing.inserts_in_flight(config) + 1
+        actors, calls = config.actors, growth.inserts_in_flight(config) + 1
         whole_rounds = calls if config.flush_phases == 1 else 1.2
         held = actors.count * actors.envs * (whole_rounds * actors.chunk_length + config.lookahead)
         assert held <= 0.05 * config.replay.capacity and actors.chunk_length == configs[0].actors.chunk_length
@@ -97,7 +97,7 @@ def test_360_real_actors_hold_the_ratio_the_ladder_and_the_unsent_share(room, tm
         reply = server.exchange(request)
         request = replace(request, epoch=reply.epoch, cursor=reply.first + len(reply.blocks))
         samples += reply.batches.ids.size if reply.batches else 0
-    assert sizing.inserts_in_flight(config) == 0 and 2000 < most_unsent <= 0.05 * config.replay.capacity
+    assert growth.inserts_in_flight(config) == 0 and 2000 < most_unsent <= 0.05 * config.replay.capacity
     assert abs(samples - 2 * server.stats().past_warmup) <= 1.1 * server.pacer.slack
 
 

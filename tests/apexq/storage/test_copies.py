@@ -182,6 +182,13 @@ def test_a_writer_stops_once_another_has_taken_the_run_up(bucket, tmp_path):
     assert apexq.status(bucket)["frames"] == done["frames"]
 
 
+def test_a_folder_that_has_lost_its_checkpoints_does_not_cost_the_copy_its_own(bucket, tmp_path):
+    done = train(tmp_path, {"checkpoint.copy_to": bucket})
+    shutil.rmtree(tmp_path / "checkpoints")
+    Copy(RunFolder(tmp_path), open_store(bucket)).update()
+    assert apexq.evaluate(bucket, episodes=1, checkpoint="latest")["updates"] == done["updates"]
+
+
 def test_a_place_that_holds_anything_else_or_a_secret_is_refused(tmp_path):
     train(tmp_path / "first", {"checkpoint.copy_to": tmp_path / "copies/first"})
     before = contents(tmp_path)
@@ -192,6 +199,7 @@ def test_a_place_that_holds_anything_else_or_a_secret_is_refused(tmp_path):
         tmp_path / "first/config.yaml/copy": "Not a directory",
         "s3://key:hunter2@bucket/run": "no password",
         "gs://bucket/run?token=hunter2": "no password",
+        5: "valid string",
         "nowhere://bucket/run": "not known",
     }.items():
         with pytest.raises(apexq.InputError, match=cause) as error:
