@@ -5,7 +5,7 @@ import json
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -189,7 +189,7 @@ def find(run: str, given_url: str | None) -> Board:
 
 def _client(url: str) -> Any:
     """A password in the URL wins. The environment's is for the environment's server, if it names one."""
-    from redis import Redis, RedisCluster
+    from redis import Redis, RedisCluster, ResponseError
 
     try:
         own = _server(url) == _server(redis_url(None) or url)
@@ -198,10 +198,11 @@ def _client(url: str) -> Any:
             password = Path(file).read_text(encoding="utf-8-sig").strip()
         limits = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
         client: Any = Redis.from_url(url, password=password, **limits)
-        if not client.info("cluster").get("cluster_enabled"):
-            return client
-        client.close()
-        return RedisCluster.from_url(url, password=password, **limits)
+        with suppress(ResponseError):  # a user may be denied this call
+            if client.info("cluster").get("cluster_enabled"):
+                client.close()
+                return RedisCluster.from_url(url, password=password, **limits)
+        return client
     except OSError as error:
         raise InputError(f"cannot read APEXQ_REDIS_PASSWORD_FILE: {error.strerror}") from None
     except ValueError:  # its text may quote the password

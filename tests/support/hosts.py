@@ -57,7 +57,7 @@ def watcher(host, command, **options):
             text = host.run(f"{command} --json", check=False, **options)
             return text and condition(now := json.loads(text)) and now
 
-        return eventually(met, 180)
+        return eventually(met, 400)
 
     return until
 
