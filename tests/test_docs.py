@@ -141,7 +141,7 @@ def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
         ["docs/algorithms.md"],
         ["docs/extending.md"],
         ["docs/environments.md"],
-        ["docs/training.md", "docs/results.md", "docs/report.md"],
+        ["docs/training.md", "docs/studies.md", "docs/results.md", "docs/report.md"],
     ):
         shutil.copytree(ROOT / "examples", (folder := tmp_path / Path(pages[0]).stem) / "examples")
         for block in (block for page in pages for block in blocks(page, "sh")):

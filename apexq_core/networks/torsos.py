@@ -68,7 +68,7 @@ class Spectral(Impala):
         for _ in range(self.SQUARINGS):
             power = power / power.abs().max()
             power = power @ power
-        direction = F.normalize(power.sum(dim=0), dim=0)
+        direction = F.normalize(power.sum(dim=0, keepdim=True))
         return (weight / (direction @ rows).norm()).to(weight.dtype)
 
 

@@ -168,6 +168,8 @@ def on_cuda(game, preset, graph):
         if preset in ("ppo", "trpo")
         else of_replays | {"learner.prefetch_samples": 16}
     )
+    if preset == "own":
+        preset, changes = "fast", changes | {"learner.n_step": 3, "learner.loss": "huber"}
     return apexq.config(game, changes, preset=preset)
 
 
@@ -176,7 +178,7 @@ def whole_system(config, task):
     state = None
     for _ in range(2):
         system, steps = SerialSystem(config, task), []
-        start = system.learner.online_weights().arrays
+        start = system.learner._networks["online"].arrays()
         if state is not None:
             system.learner.load(state)
         while system.advance().env_steps < 40:
@@ -187,7 +189,7 @@ def whole_system(config, task):
         system.evaluate(system.policy(), episodes)
         while system._evaluator.step() is None:
             pass
-    return change(start, system.learner.online_weights().arrays), np.array([step.q for step in steps])
+    return change(start, system.learner._networks["online"].arrays()), np.array([step.q for step in steps])
 
 
 @pytest.mark.parametrize(
@@ -195,6 +197,7 @@ def whole_system(config, task):
     [
         *(("pong", preset) for preset in (*PRESETS, "own")),
         ("CartPole-v1", "fast"),
+        ("Taxi-v3", "r2d2"),
         ("CartPole-v1", "rainbow"),
         ("FrozenLake-v1", "ppo"),
     ],
@@ -202,7 +205,7 @@ def whole_system(config, task):
 def test_every_presets_roles_give_the_same_captured_as_eager(game, preset):
     results = []
     for graph in (True, False):
-        config = on_cuda(game, "fast" if preset == "own" else preset, graph)
+        config = on_cuda(game, preset, graph)
         task = (
             ScriptedTask([1, 0, -1], [0, 1] * 4, [1] * 5, truncate=True)
             if game == "pong"

@@ -131,7 +131,9 @@ def test_every_preset_fits_every_machine_with_few_steps_unsent(preset, machine):
 
 def test_fast_shrinks_its_replay_to_the_memory_and_the_papers_keep_theirs():
     small = Machine(2, 6 * 10**9)
-    sizes = [resolved("learner.n_step=3", each).replay.capacity for each in (small, LAPTOP)]
+    sizes = [
+        resolved("learner.n_step=3 network.torso=nature", each).replay.capacity for each in (small, LAPTOP)
+    ]
     assert sizes[0] < sizes[1] < resolved("", small).replay.capacity  # windows need no decoded frames
     paper = resolved("", small, "apex")
     assert (paper.replay.capacity, paper.learner.decode) == (2_000_000, "sampling")

@@ -18,6 +18,7 @@ from apexq.runtime.system import Snapshot
 from apexq.settings import values as settings
 from apexq.settings.machine import Machine
 from apexq.settings.resolve import resolve
+from apexq.settings.values import in_force
 from apexq.storage import tensor_files
 from apexq.storage.records import Totals
 from apexq.storage.run_folder import RunFolder
@@ -268,7 +269,7 @@ def test_a_run_is_fitted_to_each_machine_that_it_moves_to(chosen, tmp_path):
     learner, actors = moved.config.learner, moved.config.actors
     assert (learner.device, learner.decode, actors.device, actors.count) == ("cpu", "sampling", "cpu", 1)
     assert (moved.config.network, moved.config.replay.capacity) == (born.config.network, 1_000_000)
-    assert back.config == born.config and back.auto.keys() >= born.auto.keys()
+    assert in_force(back.config) == in_force(born.config) and back.auto.keys() >= born.auto.keys()
 
 
 @pytest.mark.gpu
