@@ -75,17 +75,18 @@ def test_a_masked_run_is_exported_evaluated_and_filmed(tmp_path):
 
 @slow
 @pytest.mark.parametrize(
-    ("game", "frames", "score"),
+    ("game", "episodes", "score"),
     [
-        ("Blackjack-v1", 15_000, -0.15),  # random play scores -0.4
-        ("Taxi-v3", 60_000, 0),
-        ("MiniGrid-Empty-5x5-v0", 8_000, 0.9),
-        ("MinAtar/Breakout-v1", 25_000, 2),  # random play scores 0.5
+        ("Blackjack-v1", 2000, -0.12),  # random play scores -0.4
+        ("Taxi-v3", 30, 5),
+        ("MiniGrid-Empty-5x5-v0", 3, 0.9),
+        ("MinAtar/Breakout-v1", 30, 2),  # random play scores 0.5
     ],
 )
-def test_public_tasks_are_learned_under_the_defaults(game, frames, score, tmp_path):
-    apexq.train(game, QUICK | {"stop.frames": frames}, out=tmp_path, quiet=True)
-    assert apexq.evaluate(tmp_path, episodes=1000 if "Blackjack" in game else 10)["mean"] > score
+def test_public_tasks_are_learned_under_the_defaults(game, episodes, score, tmp_path):
+    changes = {"stop.score": score, "eval.confirm_episodes": episodes, "eval.every_frames": 4000}
+    changes |= {"stop.frames": 100_000, "eval.episodes": 3}
+    assert apexq.train(game, QUICK | changes, out=tmp_path, quiet=True)["stopped_by"] == "score"
 
 
 def test_arguments_reach_an_id_and_a_wrong_one_is_named():
