@@ -88,7 +88,7 @@ def games(
 ) -> None:
     """The score after a fixed time."""
     for game in games:
-        ours = runs.score(game, results.new_run(game), [f"stop.minutes={minutes}", *words], recheck)
+        ours = runs.score(game, results.new_run("game"), [f"stop.minutes={minutes}", *words], recheck)
         results.add("score", library="apexq", game=game, minutes=minutes, words=words, **ours)
         if peer:
             results.add(
@@ -433,7 +433,8 @@ def everything(context: click.Context) -> None:
         context.invoke(learner)
         context.invoke(system)
         context.invoke(pong)
-        context.invoke(games, games=("breakout", "space_invaders"), minutes=8, peer=False)
+        context.invoke(pong, seeds=(101,), minutes=8, words=("--preset", "apex"))
+        context.invoke(games, games=("ALE/Breakout-v5", "ALE/Phoenix-v5"), minutes=8, peer=False)
     else:
         for part in (
             commands,
@@ -453,12 +454,18 @@ def everything(context: click.Context) -> None:
 
 @cli.command()
 @click.argument("picture", type=Path)
-@click.option("--of", "part", type=click.Choice(["pong", "learning"]), default="pong", show_default=True)
+@click.option(
+    "--of", "part", type=click.Choice(["pong", "learning", "yardstick"]), default="pong", show_default=True
+)
 @click.pass_obj
 def curves(results: Results, picture: Path, part: str) -> None:
-    """Draw that part's runs in OUT/results.jsonl."""
+    """Draw that part's runs in OUT/results.jsonl, or the yardstick's table."""
+    from apexq.experiments.published import iqm_figure
     from benchmarks import pictures
 
+    if part == "yardstick":
+        iqm_figure(yardstick.read(yardstick.DATA / "yardstick.csv")).savefig(picture, dpi=110)
+        return
     draw = pictures.pong if part == "pong" else pictures.learning
     draw(results.of(part)).savefig(picture, dpi=110)
 

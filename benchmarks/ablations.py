@@ -12,16 +12,21 @@ SWITCHES = {
     "no-double": ["learner.double=false"],
     "no-dueling": ["network.dueling=false"],
     "no-priorities": ["replay.prioritized=false"],
-    "one-step": ["learner.n_step=1"],
-    "no-life-loss": ["env.life_loss_terminal=false"],
-    "no-clipping": ["env.clip_rewards=false"],
-    "squared": ["learner.loss=squared"],
-    "soft-target": ["learner.target_tau=0.04"],  # the target is as old on average as with a period of 50
-    "c51": ["network.atoms=51"],
+    "n-step": ["learner.n_step=7"],
+    "no-bins": ["network.bins=null"],
+    "adam": ["learner.optimizer=adam", "learner.lr=7e-4", "learner.optimizer_eps=1e-6"],
+    "no-follow": ["learner.follow_average=false"],
+    "nature": ["network.torso=nature", "network.channels=[16,32,32]", "network.input_scale=48"],
+    "shift": ["learner.shift=1"],
     "noisy": ["network.noisy=true"],
-    "impala": ["network.torso=impala"],
+    "quantiles-munchausen": ["network.quantiles=8", "learner.munchausen=0.9"],
+    "recurrent": [
+        *("network.recurrent=true", "env.stack=1", "network.still_scale=1", "network.input_scale=40"),
+        *("learner.sequence=12", "learner.burn_in=4", "learner.n_step=6", "learner.batch_size=192"),
+        "replay.ratio=4",
+    ],
 }
-GAMES = ("pong", "breakout", "seaquest")
+GAMES = ("ALE/Pong-v5", "ALE/Breakout-v5", "ALE/MsPacman-v5", "ALE/RoadRunner-v5", "ALE/SpaceInvaders-v5")
 EPISODES = 20
 
 

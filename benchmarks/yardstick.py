@@ -11,6 +11,7 @@ import numpy as np
 
 import apexq
 from apexq.environments.names import human_normalized
+from apexq.experiments.published import USUAL, published_rows
 from apexq.storage.run_folder import RunFolder
 from apexq_core.maths.statistics import interquartile_mean
 
@@ -107,7 +108,8 @@ def table(ours: Sequence[Row]) -> str:
     }
     played = {(row["agent"], row["game"], row["frames"]) for row in ours}
     games = [game for game in GAMES if all((agent, game, end) in played for agent, end in ends.items())]
-    rows = [row for row in (*ours, *read(DATA / "published.csv")) if row["game"] in games]
+    published = [row for row in published_rows() if row["agent"] in USUAL]
+    rows = [row for row in (*ours, *published) if row["game"] in games]
     lines = [
         [f"IQM on {len(games)} of the {len(GAMES)} games", *(f"{mark / 1e6:g}M frames" for mark in marks)],
         ["---"] * (1 + len(marks)),

@@ -113,6 +113,13 @@ def test_r2d2_remembers_for_twelve_steps_where_the_default_guesses(delayed, tmp_
 
 
 @slow
+def test_r2d2_balances_a_pole_without_its_velocities(tmp_path):
+    changes = QUICK | {"stop.score": 150, "eval.every_frames": 5000, "stop.frames": 100_000}
+    summary = apexq.train(envs.blind_cartpole, changes, preset="r2d2", out=tmp_path, quiet=True)
+    assert summary["stopped_by"] == "score"
+
+
+@slow
 def test_a_loaded_policy_and_its_export_carry_the_memory(delayed, tmp_path):
     policy, model, env = apexq.load_policy(delayed), onnx_model(delayed, tmp_path), envs.Delayed()
     for seed in range(6):

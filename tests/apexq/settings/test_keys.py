@@ -35,6 +35,8 @@ CONTEXTS = {
             "learner.sequence": 4,
             "learner.burn_in": 2,
             "learner.munchausen": 0.5,
+            "learner.loss": "huber",
+            "learner.huber_delta": 0.1,
         },
     ),
     "dqn": (

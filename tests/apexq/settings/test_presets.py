@@ -33,6 +33,8 @@ def test_every_preset_learns_cartpole_across_a_resume_and_exports_its_policy(pre
     later = [each["mean"] for each in scores if each["updates"] > first["updates"]]
     print(f"{preset}: {np.mean(later):.0f}")
     assert len(later) >= 7 and np.mean(later) > 100
+    if preset == "r2d2":  # its export takes a memory too; see test_sequences.py
+        return
 
     steps = []
     play(Agent.of(run, None, "best", episodes=2), steps.append)
