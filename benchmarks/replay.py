@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from apexq.settings.machine import keep_freed_memory
 from apexq_core.chunk import Chunks
 from apexq_core.config import Config
 from apexq_core.device import torch_threads
-from apexq_core.messages import Priorities, Request, Version, Weights
+from apexq_core.messages import Priorities, ReplayStats, Request, Version, Weights
 from benchmarks.timing import per_second
 from learner.q_learning.feed import Feed
 from learner.q_learning.learner import QLearner
+from replay_server.role import make_server
 from replay_server.server import ReplayServer
 
 TEN_GAMES = (
@@ -42,7 +43,7 @@ def random_play(config: Config, env_steps: int) -> list[Chunks]:
 
 
 def filled(config: Config, recording: list[Chunks], transitions: int) -> ReplayServer:
-    server = ReplayServer(config)
+    server = cast(ReplayServer, make_server(config, 0, ReplayStats()))
     for chunks in cycle(recording):
         if server.stats().inserted >= transitions:
             break
@@ -62,7 +63,9 @@ def bytes_per_transition(game: str, env_steps: int = 20_000, games: int = 8) -> 
 def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]:
     """Samples drawn and re-prioritized a second by a full replay of Space Invaders, and its memory."""
     changes = {"replay.capacity": capacity, "learner.prefetch_samples": prefetch_samples}
-    config = apexq.config("space_invaders", ON_CPU | changes | {"learner.decode": "sampling"})
+    config = apexq.config(
+        "space_invaders", ON_CPU | changes | {"learner.decode": "sampling", "learner.n_step": 3}
+    )
     recording, rng = random_play(config, 10_000), np.random.default_rng(0)
     server = filled(config, recording, capacity)
     request = Request(None, 0, 0, [])
@@ -90,7 +93,7 @@ def server_rate(capacity: int, prefetch_samples: int = 16_384) -> dict[str, Any]
 
 def decode_rate() -> float:
     """Transitions a second that the learner's second thread decodes on arrival."""
-    config = apexq.config("space_invaders", ON_CPU | {"replay.capacity": 100_000})
+    config = apexq.config("space_invaders", ON_CPU | {"replay.capacity": 100_000, "learner.n_step": 3})
     keep_freed_memory()
     server = filled(config, random_play(config, 10_000), 4000)
     reply, feed = server.exchange(Request(None, 0, 0, [])), Feed(config, make_task(config).spec)

@@ -74,7 +74,7 @@ def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. Otherwise each update faults in its tensors page by page."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
-        for option, size in {trim_threshold: 2**30, top_pad: 2**26, mmap_threshold: 2**28}.items():
+        for option, size in {trim_threshold: 2**31 - 1, top_pad: 2**26, mmap_threshold: 2**30}.items():
             ctypes.CDLL(None).mallopt(option, size)
 
 
