@@ -113,14 +113,18 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_the_manuals_commands_and_programs_run(tmp_path, monkeypatch):
     """As they are written, but in one process and with a budget of moments."""
-    budgets = itertools.count(600, 400)
+    budgets = itertools.count(1200, 600)
     small = {"runtime": "serial", "actors.envs": 2, "eval.max_episode_frames": 40}
 
     def shrunk(function):
         def call(first, overrides=None, **options):
-            budget = {"stop.frames": next(budgets), "eval.episodes": 1}
+            budget = {
+                "stop.frames": next(budgets) if function.__name__ == "resume" else 600,
+                "eval.episodes": 1,
+            }
             if "stop.score" in (overrides or {}):
                 budget["eval.confirm_episodes"] = 1
             if options.get("preset") in ("btr", "r2d2"):

@@ -149,7 +149,7 @@ def test_a_loaded_policy_and_its_export_carry_the_memory(delayed, tmp_path):
     [
         ("r2d2", {}),
         ("btr", {}),
-        ("rainbow", {"network.recurrent": True, "network.layer_norm": True, "network.support": [0, 10]}),
+        ("rainbow", {"network.recurrent": True, "network.layer_norm": True, "learner.lr": 5e-3}),
         ("fast", {"network.recurrent": True, "network.quantiles": 4, "learner.munchausen": 0.5}),
         ("fast", {"network.quantiles": 4, "learner.munchausen": 0.5, "learner.td_lambda": 0.5}),
         *(pytest.param(preset, {"runtime": "ray"}, marks=slow) for preset in ("r2d2", "btr")),
