@@ -60,7 +60,8 @@ def _learner_threads(config: Config, machine: Machine) -> int:
 
 
 def _spare_threads(config: Config, machine: Machine) -> int:
-    return 0 if _is_small(config) else max(0, min(machine.cores, MOST_THREADS) - config.learner.threads)
+    cores = machine.cores - config.windowed  # one works out the returns
+    return 0 if _is_small(config) else max(0, min(cores, MOST_THREADS) - config.learner.threads)
 
 
 def _actor_device(config: Config, machine: Machine) -> str:
