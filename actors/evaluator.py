@@ -101,7 +101,8 @@ class Evaluator:
                 self._collect(lanes[done], q[done], int(actions[done]), float(value[done]))
             if index < len(lanes):
                 lanes[index].game.send(actions[index : index + 1])
-        self._policy.result(actions, np.array([lane.reward for lane in lanes]))
+        if self._rewards is not None:
+            self._policy.result(actions, np.array([lane.reward for lane in lanes]))
         self._lanes = [lane for lane in lanes if lane.episodes]
         total, left = len(self._scores), sum(len(lane.episodes) for lane in self._lanes)
         self.stats = EvaluatorStats(total, total - left, self.stats.env_steps + len(lanes))

@@ -131,7 +131,7 @@ def _tried(game: str, kwargs: str, masks: bool, folder: Path, definition: object
     seen = spec.state
     found = Facts(
         "image" if seen.has_image else seen.kind,
-        math.prod(spec.frame_shape),
+        spec.frame_bytes,
         1,
         max(making_seconds, *played.seconds),
         usual,
