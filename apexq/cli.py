@@ -9,10 +9,14 @@ import click
 
 from apexq import api
 from apexq.console import Outlet, warn
+from apexq_core import __version__
 from apexq_core.errors import InputError, RunError
 
 _preset = click.option(
-    "--preset", default="fast", metavar="NAME", help="fast (the default), apex, dqn, rainbow, ppo or trpo."
+    "--preset",
+    default="fast",
+    metavar="NAME",
+    help="fast (the default), apex, dqn, rainbow, r2d2, btr, ppo or trpo.",
 )
 _file = click.option("--config", metavar="FILE", help="A YAML file of settings, on top of the preset.")
 _address = click.option(
@@ -32,7 +36,7 @@ _words = click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="apexq")
+@click.version_option(__version__)
 def cli() -> None:
     """Train Atari agents the Ape-X way. Try: apexq train pong stop.score=18"""
 

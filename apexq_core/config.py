@@ -5,7 +5,7 @@ The defaults are the Ape-X paper's (Horgan et al., 2018); presets hold only thei
 
 import re
 from operator import attrgetter, not_
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
@@ -31,7 +31,7 @@ OWN_ENVIRONMENT = re.compile(r":|-v\d+$")  # no ROM's name looks like this
 CODE_KEYS = ("env.id", "env.shaping", "network.encoder", "learner.objective")  # may name a function
 MAX_ACTORS = 10_000  # each costs the driver a Ray actor, placed or not
 
-Algorithm: TypeAlias = Literal[tuple(METHODS)]  # type: ignore[valid-type]
+type Algorithm = Literal[tuple(METHODS)]  # type: ignore[valid-type]
 EpisodeFrames = Annotated[Count, Field(ge=FRAME_SKIP, lt=2**31)]
 Episodes = Annotated[Count, Field(le=100_000)]
 Device = Literal["cpu", "cuda"]

@@ -274,17 +274,11 @@ def parts(results: Results) -> None:
 @cli.command()
 @click.pass_obj
 def delivery(results: Results) -> None:
-    """Samples a second from the replay to the network's input, on one core, beside cpprb."""
+    """Samples a second from the replay to the network's input, on one core."""
     from benchmarks import replay
 
     for batch_size in (64, 512):
-        results.add(
-            "delivery",
-            batch_size=batch_size,
-            apexq=alone(replay.delivery_rate, batch_size),
-            cpprb=alone(peers.cpprb_samples_per_second, batch_size, True),
-            cpprb_as_bytes=alone(peers.cpprb_samples_per_second, batch_size, False),
-        )
+        results.add("delivery", batch_size=batch_size, apexq=alone(replay.delivery_rate, batch_size))
 
 
 @cli.command()

@@ -19,6 +19,8 @@ def steps(results: Results, device: str) -> list[tuple[str, float, list[str]]]:
         "tests/learner/test_cuda.py",
         "tests/learner/test_learner.py",
         "tests/learner/test_switches.py",
+        "tests/learner/test_windows.py",
+        "tests/apexq_core/test_pixels.py",
         "tests/apexq/training/test_resume.py",
     ]
     return [

@@ -10,7 +10,7 @@ from pathlib import Path
 import apexq
 from benchmarks import runs, yardstick
 
-GOALS = {"Blackjack-v1": None, "Taxi-v3": 7.5, "MiniGrid-DoorKey-5x5-v0": 0.95}
+GOALS = {"Blackjack-v1": None, "Taxi-v4": 7.5, "MiniGrid-DoorKey-5x5-v0": 0.95}
 MINATAR = "MinAtar/Breakout-v1"
 CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
 

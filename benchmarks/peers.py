@@ -5,9 +5,7 @@ from math import inf
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from apexq.settings.machine import keep_freed_memory, this_machine
+from apexq.settings.machine import this_machine
 from benchmarks.timing import per_second
 
 WARMUP = 1000
@@ -243,40 +241,3 @@ def rllib_env_steps_per_second(batch_size: int, ratio: float, seconds: float) ->
         while played < WARMUP:
             iterate()
         return per_second(iterate, seconds, repeats=1)
-
-
-def cpprb_samples_per_second(batch_size: int, cast: bool, capacity: int = 100_000) -> float:
-    """Prioritized stacks from shared frames, with a new transition for every eight samples.
-
-    With `cast` they end in the type that the network computes in, as ours do; they are not centred.
-    """
-    import torch
-    from cpprb import PrioritizedReplayBuffer
-
-    from apexq_core.device import compute_dtype
-
-    torch.set_num_threads(1)
-    dtype = compute_dtype("cpu", "mixed") if cast else torch.uint8
-    keep_freed_memory()  # as for ours
-    columns = {"obs": {"shape": (84, 84, 4), "dtype": np.uint8}, "act": {}, "rew": {}, "done": {}}
-    buffer = PrioritizedReplayBuffer(capacity, columns, next_of="obs", stack_compress="obs")
-    rng, arrivals = np.random.default_rng(0), batch_size // 8
-    frames = rng.integers(256, size=(arrivals, 84, 84), dtype=np.uint8)
-    stacks = np.stack([np.roll(frames, 3 - place, axis=0) for place in range(4)], axis=-1)
-    zeros, following = np.zeros(arrivals), np.roll(stacks, -1, axis=0)
-
-    def add() -> None:
-        buffer.add(obs=stacks, next_obs=following, act=zeros, rew=zeros, done=zeros)
-
-    for _ in range(capacity // arrivals):
-        add()
-
-    def deliver() -> int:
-        add()
-        batch = buffer.sample(batch_size, beta=0.4)
-        for name in ("obs", "next_obs"):
-            torch.from_numpy(batch[name]).to(dtype)
-        buffer.update_priorities(batch["indexes"], rng.random(batch_size))
-        return batch_size
-
-    return per_second(deliver)

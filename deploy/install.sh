@@ -7,7 +7,7 @@ deploy=$(cd "$(dirname "$0")" && pwd)
 source "$deploy/env.sh"
 role=$1 && shift
 
-PYTHON=3.11.17 MICROMAMBA=2.9.0-0 GRAFANA=12.1.1
+PYTHON=3.14.8 MICROMAMBA=2.9.0-0 GRAFANA=12.1.1
 case $(uname -m) in aarch64) conda_arch=aarch64 go_arch=arm64 ;; *) conda_arch=64 go_arch=amd64 ;; esac
 
 from_conda_forge() {

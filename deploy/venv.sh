@@ -3,25 +3,26 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-fits() { "$1" -c "import sys, $2; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))" &>/dev/null; }
+version=$(<.python-version) # Ray and ale-py have no build for a later one
+fits() { "$1" -c "import sys, $2; sys.exit(sys.version_info[:2] != (${version/./, }))" &>/dev/null; }
 
 make_venv() {
   rm -rf .venv
-  for python in ${PYTHON:-python3 python3.13 python3.12 python3.11 python}; do
+  for python in ${PYTHON:-python3 python$version python}; do
     if fits "$python" ensurepip; then "$python" -m venv .venv && return; fi
   done
   [ -z "${PYTHON:-}" ] || return 1
-  if command -v uv >/dev/null && uv venv --quiet --seed --python 3.13 .venv; then return; fi
+  if command -v uv >/dev/null && uv venv --quiet --seed --python "$version" .venv; then return; fi
   for conda in micromamba mamba conda; do
     command -v $conda >/dev/null &&
-      $conda create --yes --quiet --prefix "$PWD/.venv" --override-channels -c conda-forge python=3.13 pip && return
+      $conda create --yes --quiet --prefix "$PWD/.venv" --override-channels -c conda-forge "python=$version" pip && return
     rm -rf .venv
   done
   return 1
 }
 
 if ! fits .venv/bin/python pip && ! make_venv; then
-  echo "apexq needs Python 3.11 to 3.13 with venv, and ${PYTHON:-python3} is not: install one, or uv (pip install uv), which fetches it; then run make again" >&2
+  echo "apexq needs Python $version with venv, and ${PYTHON:-python3} is not: install one, or uv (pip install uv), which fetches it; then run make again" >&2
   exit 1
 fi
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from apexq_core.config import OWN_ENVIRONMENT
 from apexq_core.errors import InputError
@@ -14,7 +14,6 @@ from apexq_core.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-Scores = TypeVar("Scores", float, "np.ndarray")
 
 TWO_PLAYER = {"combat", "joust", "maze_craze", "warlords"}  # ALE ships these but cannot score them
 STICKY_BY_VERSION = {"0": 0.25, "4": 0.0, "5": 0.25}  # as Gymnasium registers them
@@ -86,7 +85,7 @@ def human_normalized(game: str, score: float) -> float | None:
     return normalized(game, score) if game in _published() else None
 
 
-def normalized(game: str, score: Scores) -> Scores:
+def normalized[Scores: (float, "np.ndarray")](game: str, score: Scores) -> Scores:
     """As `human_normalized`, of one of those games. It takes an array too."""
     random, human = _published()[game]
     return (score - random) / (human - random)

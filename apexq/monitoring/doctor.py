@@ -10,13 +10,19 @@ from typing import Any
 from apexq.monitoring import boards
 from apexq.runtime.on_ray.session import cluster_address, joined
 from apexq.settings.machine import this_machine
+from apexq_core import __version__
 from apexq_core.errors import InputError
 from apexq_core.keys import without_password
 
-PACKAGES = ("apexq", "ray", "torch", "ale-py")
+LIBRARIES = ("ray", "torch", "ale-py")
 PROBE_SECONDS = 60
 
 Findings = dict[str, Any]
+
+
+def versions() -> dict[str, str]:
+    own = {"python": platform.python_version(), "apexq": __version__}
+    return own | {name: version(name) for name in LIBRARIES}
 
 
 def examine(address: str | None, given_url: str | None) -> Findings:
@@ -24,7 +30,7 @@ def examine(address: str | None, given_url: str | None) -> Findings:
     address = cluster_address(address)
     nodes = [probe()] if address is None else _probe_cluster(address)
     problems = [f"{node['host']}: {node['problem']}" for node in nodes if node["problem"]]
-    for name in ("python", *PACKAGES):
+    for name in ("python", "apexq", *LIBRARIES):
         # torch's CPU and CUDA builds of one release work together.
         if (
             len(found := {node["versions"][name].partition("+")[0] for node in nodes if "versions" in node})
@@ -58,7 +64,7 @@ def probe() -> Findings:
         problem = "it has an NVIDIA GPU that torch cannot use; check torch's build and CUDA_VISIBLE_DEVICES"
     return {
         "host": socket.gethostname(),
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
+        "versions": versions(),
         "cores": machine.cores,
         "memory_bytes": machine.memory_bytes,
         "shared_memory_bytes": shutil.disk_usage("/dev/shm").total if Path("/dev/shm").exists() else 0,

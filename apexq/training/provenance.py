@@ -8,11 +8,10 @@ import shlex
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from apexq.monitoring.doctor import PACKAGES
+from apexq.monitoring.doctor import versions
 from apexq.settings.machine import Machine
 from apexq.settings.resolve import DEFAULT_PRESET
 from apexq.settings.values import Settings
@@ -46,7 +45,7 @@ def record(call: Call, config: Config, machine: Machine) -> Line:
         "preset": preset,
         "changed": list(call.changes),
         "command": call.command(),
-        "versions": {name: version(name) for name in PACKAGES} | {"python": platform.python_version()},
+        "versions": versions(),
         "hardware": {
             "cpu": _cpu(),
             "cores": machine.cores,

@@ -169,7 +169,7 @@ class PixelNetwork(HeadedNetwork):
         self._last_width = down[-1].outputs
         tiles = [size // TILE for size in spec.frame_shape]
         self.register_buffer("centre", torch.zeros(*tiles, spec.stack * TILE**2, dtype=torch.uint8))
-        self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.convs.to(memory_format=torch.channels_last)
 
     def freeze(self) -> Self:
         """Holds those layers in `dtype`, which saves a cast in every pass."""

@@ -18,6 +18,7 @@ echo "$@" >> calls
 def checkout(tmp_path):
     """With a `python3` that does not fit, and the `.venv` that it has left."""
     shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    shutil.copy(ROOT / ".python-version", tmp_path)
     for name in ("bin/python3", ".venv/bin/python"):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).symlink_to(shutil.which("false"))
@@ -38,9 +39,9 @@ def set_up(checkout):
 
 def test_with_no_fitting_python_one_line_says_what_to_install_and_then_it_works(checkout):
     done = set_up(checkout)
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "needs Python 3.11 to 3.13" in done.stderr
-    (checkout / "bin/python3.12").write_text(FITTING)
-    (checkout / "bin/python3.12").chmod(0o755)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "needs Python 3.14" in done.stderr
+    (checkout / "bin/python3.14").write_text(FITTING)
+    (checkout / "bin/python3.14").chmod(0o755)
     assert set_up(checkout).returncode == 0
     calls = (checkout / "calls").read_text().splitlines()
     assert calls[-1].endswith("-e .[dev]") and calls[-2].endswith("torch") == (sys.platform == "linux")

@@ -197,7 +197,7 @@ def whole_system(config, task):
     [
         *(("pong", preset) for preset in (*PRESETS, "own")),
         ("CartPole-v1", "fast"),
-        ("Taxi-v3", "r2d2"),
+        ("Taxi-v4", "r2d2"),
         ("CartPole-v1", "rainbow"),
         ("FrozenLake-v1", "ppo"),
     ],

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -34,8 +34,6 @@ from apexq_core.seeds import Stream, generator
 from apexq_core.task import Task
 
 claim_role_packages()  # before a task is unpacked, which lives in one of them
-
-T = TypeVar("T")
 
 RETRY_SECONDS = 0.2  # between calls to a role that is being restarted
 FETCH_SECONDS = 30  # weights that take longer to arrive are skipped
@@ -112,7 +110,7 @@ class _Host:
     def _stats(self) -> Any:
         return ()
 
-    def _do(self, function: Callable[..., T], *arguments: Any) -> T:
+    def _do[T](self, function: Callable[..., T], *arguments: Any) -> T:
         def call() -> T:
             self._beats, self._in_call = self._beats + 1, True
             try:
@@ -138,7 +136,7 @@ class _Host:
                 pass
             time.sleep(RETRY_SECONDS)
 
-    def _wait(self, future: Future[T]) -> T:
+    def _wait[T](self, future: Future[T]) -> T:
         self._waits = (self._waited(), time.monotonic())
         try:
             return future.result()

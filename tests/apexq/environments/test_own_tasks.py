@@ -78,7 +78,7 @@ def test_a_masked_run_is_exported_evaluated_and_filmed(tmp_path):
     ("game", "episodes", "score"),
     [
         ("Blackjack-v1", 2000, -0.12),  # random play scores -0.4
-        ("Taxi-v3", 30, 5),
+        ("Taxi-v4", 30, 5),
         ("MiniGrid-Empty-5x5-v0", 3, 0.9),
         ("MinAtar/Breakout-v1", 30, 2),  # random play scores 0.5
     ],

@@ -143,7 +143,7 @@ def test_a_fault_that_returns_fails_the_run_after_bounded_retries(task, changes,
 def test_a_run_whose_actors_fit_nowhere_says_so_and_fails(tmp_path):
     with pytest.raises(apexq.RunError, match="the learner waits for the actors, and none has started"):
         run(
-            tiny({"runtime": "ray", "actors.threads": 3, "recovery.stall_seconds": 15}),
+            tiny({"runtime": "ray", "actors.threads": 3, "recovery.stall_seconds": 30}),
             CorridorTask(),
             tmp_path,
         )

@@ -52,7 +52,7 @@ CONTEXTS = {
         "fast",
         REPLAY | {"learner.target_period": 3, "learner.huber_delta": 1, "actors.envs": 3},
     ),
-    "discrete": ("Taxi-v3", "ppo", {"rollout.env_steps": 16, "ppo.objective": "kl_penalty"}),
+    "discrete": ("Taxi-v4", "ppo", {"rollout.env_steps": 16, "ppo.objective": "kl_penalty"}),
 }
 OTHER = {
     "seed": 5,

@@ -24,8 +24,9 @@ def sign(tmp_path_factory):
 
 @pytest.mark.parametrize("runtime", ["serial", pytest.param("ray", marks=pytest.mark.slow)])
 def test_a_warm_start_plays_as_its_source_did_and_counts_from_nothing(runtime, sign, tmp_path):
-    summary = train("Sign", tmp_path, {"init_from": str(sign), "learner.lr": 1e-12, "runtime": runtime})
-    assert summary["eval_score"] == 10 and summary["train_score"] > 8 and summary["updates"]
+    unchanged = {"init_from": str(sign), "learner.lr": 1e-12, "actors.epsilon": 1e-9}
+    summary = train("Sign", tmp_path, unchanged | {"runtime": runtime})
+    assert summary["eval_score"] == summary["train_score"] == 10 and summary["updates"]
     assert "kept every layer" in (tmp_path / "run.log").read_text()
     saved = weights(tmp_path)
     for name, array in RunFolder(sign).checkpoints.policy("best").weights.arrays.items():
