@@ -3,13 +3,12 @@
 They do not derive from torch.optim.Optimizer, whose first use spends seconds importing the compiler.
 """
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
+
+from apexq_core.compiled import compiled
 
 
 class Optimizer:
@@ -70,7 +69,7 @@ class CentredRMSprop(Optimizer):
             constants = np.array([self.lr.item(), self._eps, 1 - self.DECAY], np.float32)
             for tensors in zip(self._parameters, gradients, mean, square, strict=True):
                 # A gradient is laid out like its parameter, so all four are in the same order.
-                _rmsprop_kernel()(*(each.detach().numpy().ravel("K") for each in tensors), *constants)
+                _rmsprop(*(each.detach().numpy().ravel("K") for each in tensors), *constants)
         else:
             self._step_with_torch(gradients)
 
@@ -87,25 +86,19 @@ class CentredRMSprop(Optimizer):
         torch._foreach_addcdiv_(self._parameters, gradients, spread, -1)
 
 
-@cache
-def _rmsprop_kernel() -> Callable[..., None]:
+@compiled
+def _rmsprop(
+    weight: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    lr: float,
+    eps: float,
+    share: float,
+) -> None:
     """The step in one pass over memory, where torch makes eight."""
-    import numba
-
-    @numba.njit(nogil=True, error_model="numpy")
-    def step(
-        weight: np.ndarray,
-        gradient: np.ndarray,
-        mean: np.ndarray,
-        square: np.ndarray,
-        lr: float,
-        eps: float,
-        share: float,
-    ) -> None:
-        for i in range(len(weight)):
-            mean[i] += share * (gradient[i] - mean[i])
-            square[i] += share * (gradient[i] * gradient[i] - square[i])
-            variance = np.maximum(square[i] - mean[i] * mean[i], np.float32(0))
-            weight[i] -= lr * gradient[i] / np.sqrt(variance + eps)
-
-    return step
+    for i in range(len(weight)):
+        mean[i] += share * (gradient[i] - mean[i])
+        square[i] += share * (gradient[i] * gradient[i] - square[i])
+        variance = np.maximum(square[i] - mean[i] * mean[i], np.float32(0))
+        weight[i] -= lr * gradient[i] / np.sqrt(variance + eps)

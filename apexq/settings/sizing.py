@@ -10,7 +10,7 @@ from apexq_core.chunk import Layout
 from apexq_core.config import Config
 from apexq_core.errors import InputError
 from apexq_core.networks.plans import PLANS
-from apexq_core.task import ATARI_FRAME_SHAPE, ATARI_STACK, HALVED_FRAME_SHAPE
+from apexq_core.task import ATARI_FRAME_SHAPE, HALVED_FRAME_SHAPE
 
 COMPRESSED_SHARE = 300 / 84**2  # of a frame's bytes, for a game that compresses badly
 ROW_BYTES = 60  # a transition's row and priority, and their copies while a checkpoint is taken
@@ -289,7 +289,7 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     """Rough bytes on the host and on the GPU, by the setting that would lower them."""
     learner, network = config.learner, config.network
     stored, frame = _stored_frames(config), _facts(config)
-    chunk_bytes = Layout.of(config, frame.stack).frames * frame.nbytes
+    chunk_bytes = Layout.of(config, frame.stack, frame.nbytes).frames * frame.nbytes
     compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
     size_key = "rollout.env_steps" if config.method.on_policy else "replay.capacity"
     host: dict[str, float] = {
@@ -306,7 +306,7 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     }
     device = gpu if learner.device == "cuda" else host
     layers = PLANS[network.torso](
-        ATARI_STACK, (HALVED_FRAME_SHAPE if config.halved else ATARI_FRAME_SHAPE)[0], network.channels
+        config.env.stack, (HALVED_FRAME_SHAPE if config.halved else ATARI_FRAME_SHAPE)[0], network.channels
     )
     sample_bytes = 0.3e6 + ACTIVATION_BYTES * sum(each.outputs * each.side**2 for each in layers)
     device["learner.batch_size"] = learner.batch_size * sample_bytes
@@ -333,7 +333,8 @@ def _compressed_bytes(config: Config) -> float:
 
 
 def _stored_frames(config: Config) -> int:
-    return config.chunk_slots * Layout.of(config, _facts(config).stack).frames
+    frame = _facts(config)
+    return config.chunk_slots * Layout.of(config, frame.stack, frame.nbytes).frames
 
 
 def _mirror_bytes(config: Config, machine: Machine) -> float:

@@ -1,13 +1,11 @@
 """From stored frames to a network's input: stacked, cut into tiles, centred and cast."""
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from apexq_core.compiled import compiled
 from apexq_core.networks.plans import TILE
 
 
@@ -47,7 +45,7 @@ def _gather_on_cpu(frames: Tensor, index: np.ndarray, centre: Tensor, dtype: tor
     bits = _bits(out.flatten(2))
     row = np.empty(centre[0].numel(), np.uint8)
     words = frames.numpy().view(np.uint32)
-    _kernel(32 - 8 * dtype.itemsize)(words, index, centre.flatten(1).numpy(), row, row.view(np.uint32), bits)
+    _gather(words, index, centre.flatten(1).numpy(), row, row.view(np.uint32), bits, 32 - 8 * dtype.itemsize)
     return out
 
 
@@ -74,7 +72,7 @@ class Shifter:
         flat = (tiles := x.permute(0, 2, 3, 1)).flatten(1)
         if x.is_cpu:
             out = torch.empty_like(flat)
-            _shift_kernel()(_bits(flat), self._narrow, shifts.numpy(), _bits(out))
+            _shift(_bits(flat), self._narrow, shifts.numpy(), _bits(out))
         else:
             out = flat.gather(1, self._sources[shifts])
         return out.view(tiles.shape).permute(0, 3, 1, 2)
@@ -84,45 +82,34 @@ def _bits(x: Tensor) -> np.ndarray:
     return x.view(torch.uint16 if x.dtype == torch.bfloat16 else torch.uint32).numpy()
 
 
-@cache
-def _shift_kernel() -> Callable[..., None]:
-    import numba
-
-    @numba.njit(nogil=True)
-    def shift(flat: np.ndarray, sources: np.ndarray, shifts: np.ndarray, out: np.ndarray) -> None:
-        for sample in range(len(flat)):
-            given, source, target = flat[sample], sources[shifts[sample]], out[sample]
-            for i in range(len(source)):
-                target[i] = given[source[i]]
-
-    return shift
+@compiled
+def _shift(flat: np.ndarray, sources: np.ndarray, shifts: np.ndarray, out: np.ndarray) -> None:
+    for sample in range(len(flat)):
+        given, source, target = flat[sample], sources[shifts[sample]], out[sample]
+        for i in range(len(source)):
+            target[i] = given[source[i]]
 
 
-@cache
-def _kernel(shift: int) -> Callable[..., None]:
-    """Compiled at first use, for outputs that keep all but the low `shift` bits of a float32."""
-    import numba
-
-    @numba.njit(nogil=True)
-    def gather(
-        words: np.ndarray,  # [N, H, W/4] uint32
-        index: np.ndarray,
-        centre: np.ndarray,  # [H/4, W×S×4] uint8
-        row: np.ndarray,  # scratch for one row of tiles
-        row_words: np.ndarray,  # the same memory, as uint32
-        out: np.ndarray,  # [B, H/4, W×S×4]
-    ) -> None:
-        batch, stack = index.shape
-        for sample in range(batch):
-            for y in range(len(centre)):
-                for place in range(stack):
-                    frame = words[index[sample, place]]
-                    for x in range(frame.shape[1]):
-                        for line in range(TILE):  # an unsigned index spares the check for a negative one
-                            at = np.uint64((x * stack + place) * TILE + line)
-                            row_words[at] = frame[np.uint64(TILE * y + line), x]
-                zero, target = centre[y], out[sample, y]
-                for i in range(len(row)):
-                    target[i] = np.float32(np.float32(row[i]) - np.float32(zero[i])).view(np.uint32) >> shift
-
-    return gather
+@compiled
+def _gather(
+    words: np.ndarray,  # [N, H, W/4] uint32
+    index: np.ndarray,
+    centre: np.ndarray,  # [H/4, W×S×4] uint8
+    row: np.ndarray,  # scratch for one row of tiles
+    row_words: np.ndarray,  # the same memory, as uint32
+    out: np.ndarray,  # [B, H/4, W×S×4]
+    shift: int,  # the low bits of a float32 that `out` leaves off
+) -> None:
+    batch, stack = index.shape
+    for sample in range(batch):
+        for y in range(len(centre)):
+            for place in range(stack):
+                frame = words[index[sample, place]]
+                for x in range(frame.shape[1]):
+                    for line in range(TILE):  # an unsigned index spares the check for a negative one
+                        at = np.uint64((x * stack + place) * TILE + line)
+                        row_words[at] = frame[np.uint64(TILE * y + line), x]
+            zero, target = centre[y], out[sample, y]
+            for i in range(len(row)):
+                centred = np.float32(np.float32(row[i]) - np.float32(zero[i]))
+                target[i] = centred.view(np.uint32) >> (shift & 31)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from apexq_core.networks.changes import first_layer
 from apexq_core.networks.plans import BLOCKS, TILE, Conv
 
 
@@ -25,7 +26,8 @@ class Nature(Torso):
     """
 
     def on_tiles(self, x: Tensor, weights: Sequence[Tensor]) -> Tensor:
-        for index, stride in enumerate(self._strides):
+        x = first_layer(x, *weights[:2]).relu_()
+        for index, stride in enumerate(self._strides[1:], 1):
             x = F.conv2d(x, weights[2 * index], weights[2 * index + 1], stride).relu_()
         return x
 
@@ -84,7 +86,7 @@ class Compact(Torso):
             inner = F.conv2d(x, own[0], own[1], padding=1).relu_()
             return F.conv2d(inner, own[2], own[3], padding=1).add_(x).relu_()
 
-        x = block(F.conv2d(x, weights[0], weights[1]).relu_(), weights[2:6])
+        x = block(first_layer(x, *weights[:2]).relu_(), weights[2:6])
         return block(F.max_pool2d(x, 2), weights[6:])
 
 
