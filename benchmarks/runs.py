@@ -5,12 +5,15 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import apexq
+from apexq.runtime.spare_threads import idle_seconds
+from apexq.settings.machine import this_machine
 from apexq.storage.run_folder import RunFolder
 
 Result = dict[str, Any]
@@ -68,8 +71,17 @@ def rates(lines: list[Result], settle_seconds: float = 3) -> Result:
 
 
 def throughput(run: Path, seconds: float, words: Sequence[str]) -> Result:
-    """Pong for `seconds`, start-up included, with next to no evaluation."""
-    return rates(train("pong", run, [f"stop.minutes={seconds / 60}", *NO_EVALUATION, *words])[1])
+    """Pong for `seconds`, start-up included, with next to no evaluation.
+
+    `cores_busy` is the share of this machine's cores in use, over the last third of that time.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(train, "pong", run, [f"stop.minutes={seconds / 60}", *NO_EVALUATION, *words])
+        wait([training], seconds * 2 / 3)
+        before = idle_seconds()
+        wait([training], seconds / 3)
+        idle = (idle_seconds() - before) / (seconds / 3) / this_machine().cores
+        return rates(training.result()[1], seconds / 6) | {"cores_busy": 1 - idle}
 
 
 def score(game: str, run: Path, words: Sequence[str], recheck: bool = True) -> Result:
