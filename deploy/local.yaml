@@ -33,6 +33,7 @@ worker_setup_commands:
 
 # Each node takes the address at which it was reached. Workers never join under Ray's autoscaler v2.
 head_start_ray_commands:
+  - test -d ~/.apexq/source || { echo 'Ray takes this new head for set up; run ray down, and then ray up' >&2; false; }
   - ray stop
   - bash ~/.apexq/source/deploy/service.sh monitoring
   - >-

@@ -47,13 +47,15 @@ def test_a_head_that_is_destroyed_with_its_disk_or_rebooted_goes_on_from_the_buc
             text = text.replace(shipped, ours)
         (laptop.home / "local.yaml").write_text(text)
 
-        def ray_up(head):
+        def ray_up(head, anew=False):
             (head.home / ".bashrc").write_text(f"{AWS}export PYTHONPATH={HOME}/own\n")
             (head.home / "own").mkdir()
             shutil.copy(gated.__file__, head.home / "own")
             (head.home / ".apexq/env/bin/crontab").write_text('#!/bin/sh\n[ "$1" = - ] && cat >~/crontab\n')
             (head.home / ".apexq/env/bin/crontab").chmod(0o755)
             serve_ssh(head, laptop)
+            if anew:  # Ray remembers that it has set up this address
+                laptop.run("ray down ~/local.yaml --yes")
             laptop.run("ray up ~/local.yaml --yes --no-config-cache --disable-usage-stats")
             return head, RunFolder(head.home / "runs/cart")
 
@@ -76,7 +78,7 @@ def test_a_head_that_is_destroyed_with_its_disk_or_rebooted_goes_on_from_the_buc
         saved = RunFolder(laptop.home / "cart").checkpoints.latest().totals
         print(f"Lost {last['seconds'] - saved.seconds:.1f} s, with a checkpoint every 10 s")
         assert last["seconds"] - saved.seconds <= 2 * 10
-        head, run = ray_up(network.replace("head"))
+        head, run = ray_up(network.replace("head"), anew=True)
         now = eventually(
             lambda: len(run.starts()) == 2 and (now := run.summary())["updates"] > last["updates"] and now,
             240,

@@ -38,7 +38,8 @@ def assert_saved(run):
 )
 def test_a_closed_terminal_saves(words, tmp_path):
     ours, theirs = pty.openpty()
-    command = ["setsid", "--ctty", *APEXQ, words[0], *WORDS, words[1], "--out", tmp_path / "out"]
+    terminal = ["setsid", "--ctty", "env", "--default-signal=HUP"]  # the tests may run under nohup
+    command = [*terminal, *APEXQ, words[0], *WORDS, words[1], "--out", tmp_path / "out"]
     process = subprocess.Popen(
         command, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
     )
