@@ -28,9 +28,10 @@ def first_layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     # What `observed` gives is not in this order, so exports and users' own gradients see only torch.
     suits = x.is_cpu and x.dtype == torch.float32 and tiles.is_contiguous() and not x.requires_grad
     if suits and len(x) >= LEAST_BATCH and torch.get_num_threads() <= MOST_THREADS:
-        room = int(x[0].numel() * (3 + MOST_CHANGED * len(x)))
+        odd = 4 + len(x) / 32  # inputs that may be all changes, as at the start of a game
+        room = int(x[0].numel() * (odd + 1 + MOST_CHANGED * len(x)))
         changes = np.zeros(tiles.shape[:3], np.uint16), np.empty(room, np.uint16), np.empty(room, np.float32)
-        if _find(tiles.numpy(), *changes):
+        if _find(tiles.numpy(), odd, *changes):
             return _ByChanges.apply(x, weight, bias, changes)
     return F.conv2d(x, weight, bias)
 
@@ -58,11 +59,11 @@ class _ByChanges(torch.autograd.Function):
 
 
 @compiled
-def _find(tiles: np.ndarray, counts: np.ndarray, planes: np.ndarray, amounts: np.ndarray) -> bool:
+def _find(tiles: np.ndarray, odd: float, counts: np.ndarray, planes: np.ndarray, amounts: np.ndarray) -> bool:
     """False as soon as there are too many. An unsigned index spares the check for a negative one."""
     before, found = np.zeros_like(tiles[0]), 0
     for n in range(len(tiles)):
-        if found > before.size * (1.5 + MOST_CHANGED * n):
+        if found > before.size * (odd + MOST_CHANGED * n):
             return False
         for y in range(tiles.shape[1]):
             for x in range(tiles.shape[2]):

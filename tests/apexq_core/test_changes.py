@@ -33,14 +33,7 @@ def derivatives(convolve, x):
 
 @pytest.mark.parametrize(
     ("changed", "by_changes"),
-    [
-        (0, True),
-        (0.01, True),
-        (0.07, True),
-        (1, False),
-        ([0.07] * 36 + [1] * 4, False),
-        ([0.07] * 39 + [1], True),
-    ],
+    [(0, True), (0.01, True), (0.07, True), ([1, 0, 1] + [0.01] * 37, True), (1, False), (0.2, False)],
 )
 def test_it_is_the_convolution_however_much_changes(changed, by_changes):
     x = screens(changed)

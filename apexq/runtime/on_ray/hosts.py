@@ -210,6 +210,8 @@ class LearnerHost(_Host):
         self._published = WeightsSource()  # all that a new source must be told
         self._informed: Any = None  # the source that has it
         self._halted, self._nodes = False, 0
+        if job.config.learner.spare_threads:  # one that spins between layers would keep an actor off its core
+            os.environ.setdefault("GOMP_SPINCOUNT", "2000")
         super().__init__(job, job.config.learner.threads, 0)
 
     def halt(self) -> LearnerStats:
