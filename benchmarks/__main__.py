@@ -451,14 +451,16 @@ def everything(context: click.Context) -> None:
 @click.option(
     "--of", "part", type=click.Choice(["pong", "learning", "yardstick"]), default="pong", show_default=True
 )
+@click.option("--agent", "agents", multiple=True, help="Of the yardstick's, only these.")
 @click.pass_obj
-def curves(results: Results, picture: Path, part: str) -> None:
+def curves(results: Results, picture: Path, part: str, agents: Sequence[str]) -> None:
     """Draw that part's runs in OUT/results.jsonl, or the yardstick's table."""
     from apexq.experiments.published import iqm_figure
     from benchmarks import pictures
 
     if part == "yardstick":
-        iqm_figure(yardstick.read(yardstick.DATA / "yardstick.csv")).savefig(picture, dpi=110)
+        rows = yardstick.read(yardstick.DATA / "yardstick.csv")
+        iqm_figure([row for row in rows if not agents or row["agent"] in agents]).savefig(picture, dpi=110)
         return
     draw = pictures.pong if part == "pong" else pictures.learning
     draw(results.of(part)).savefig(picture, dpi=110)

@@ -101,17 +101,26 @@ def record(path: Path, rows: Sequence[Row]) -> None:
 
 
 def table(ours: Sequence[Row]) -> str:
-    """Each agent's IQM by frames, over the games that all of ours have played as far as they have come."""
+    """A table for each set of games that an agent has played as far as it has come, of all who have."""
+    played: dict[str, tuple[str, ...]] = {}
+    for agent in dict.fromkeys(row["agent"] for row in ours):
+        own = [row for row in ours if row["agent"] == agent]
+        end = max(row["frames"] for row in own)
+        played[agent] = tuple(sorted({row["game"] for row in own if row["frames"] == end}))
+    return "\n\n".join(
+        _table([row for row in ours if set(games) <= set(played[row["agent"]])], games)
+        for games in sorted(dict.fromkeys(played.values()), key=len, reverse=True)
+    )
+
+
+def _table(ours: Sequence[Row], games: Sequence[str]) -> str:
+    """Each agent's IQM by frames."""
     marks = sorted({row["frames"] for row in ours})
-    ends = {
-        row["agent"]: max(each["frames"] for each in ours if each["agent"] == row["agent"]) for row in ours
-    }
-    played = {(row["agent"], row["game"], row["frames"]) for row in ours}
-    games = [game for game in GAMES if all((agent, game, end) in played for agent, end in ends.items())]
+    named = "all ten games" if len(games) == len(GAMES) else ", ".join(games)
     published = [row for row in published_rows() if row["agent"] in USUAL]
     rows = [row for row in (*ours, *published) if row["game"] in games]
     lines = [
-        [f"IQM on {len(games)} of the {len(GAMES)} games", *(f"{mark / 1e6:g}M frames" for mark in marks)],
+        [f"IQM on {named}", *(f"{mark / 1e6:g}M frames" for mark in marks)],
         ["---"] * (1 + len(marks)),
     ]
     for agent in dict.fromkeys(row["agent"] for row in rows):

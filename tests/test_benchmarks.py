@@ -10,7 +10,7 @@ from benchmarks.__main__ import cli
 from benchmarks.own_tasks import blackjack_value
 
 
-def test_the_table_has_the_published_iqms_and_only_the_games_that_all_have_played():
+def test_the_table_has_the_published_iqms_and_compares_agents_only_on_the_same_games():
     ours = [
         {"agent": "ours", "game": game, "frames": 4_000_000, "score": 0, "cpu_seconds": 9}
         for game in yardstick.GAMES
@@ -18,8 +18,8 @@ def test_the_table_has_the_published_iqms_and_only_the_games_that_all_have_playe
     table = yardstick.table(ours)
     assert "| DreamerV3 | 0.54 |" in table and "| Dopamine IQN | 0.24 |" in table and "in 9 CPU s" in table
     human = {"agent": "human", "game": "qbert", "frames": 4_000_000, "score": 13455}
-    table = yardstick.table([*ours, human])
-    assert "IQM on 1 of the 10 games" in table and "| human | 1.00 |" in table
+    whole, part = yardstick.table([*ours, human]).split("\n\n")
+    assert whole == table and "IQM on qbert" in part and "| human | 1.00 |" in part
 
 
 @pytest.mark.slow
