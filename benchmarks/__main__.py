@@ -17,6 +17,7 @@ from benchmarks.results import Results, alone
 
 NATURE = ["--preset", "apex", "learner.optimizer=adam", "learner.optimizer_eps=1e-5"]
 SMALL_REPLAY = ["replay.capacity=50_000", f"replay.warmup={peers.WARMUP}"]
+START_SECONDS = 22  # until a run trains at its steady rate, on a slow machine
 
 _words = click.argument("words", nargs=-1)
 _seeds = click.option("--seed", "seeds", type=int, multiple=True, default=(0, 1, 2), show_default=True)
@@ -250,12 +251,14 @@ def _in_turn(
     repeats: int,
 ) -> runs.Result:
     """Our env steps a second and the peer's. `ratio` is the samples trained for each env step."""
-    ours, theirs = [], []
+    ours, busy, theirs = [], [], []
     for _ in range(repeats):
+        rates = runs.throughput(results.new_run(name), seconds + START_SECONDS, work)
         # Paced actors move in bursts, so the samples give the finer count of env steps.
-        ours.append(runs.throughput(results.new_run(name), seconds + 12, work)["samples_per_second"] / ratio)
+        ours.append(rates["samples_per_second"] / ratio)
+        busy.append(rates["cores_busy"])
         theirs.append(alone(peer, seconds))
-    return {"apexq": ours, name: theirs, "speedup": median(ours) / median(theirs)}
+    return {"apexq": ours, name: theirs, "speedup": median(ours) / median(theirs), "cores_busy": median(busy)}
 
 
 @cli.command()
