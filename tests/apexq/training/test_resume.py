@@ -205,8 +205,11 @@ def test_a_run_that_died_before_its_first_checkpoint_starts_again(run):
     for path in run.checkpoints.files():
         path.unlink()
     run.write_summary(run.summary() | {"status": "running"})
-    summary, lines = resume(run, {"stop.frames": 1000})
-    assert lines == list(run.metrics) and lines[0]["frames"] < 400 < summary["frames"]
+    before = (run.path / "metrics.jsonl").read_text()
+    summary, _ = resume(run, {"stop.frames": 1000})
+    assert (run.path / "metrics.discarded.jsonl").read_text() == before
+    frames = [line["frames"] for line in run.metrics]
+    assert frames == sorted(frames) and frames[0] < 400 < summary["frames"]
 
 
 @pytest.mark.parametrize(
