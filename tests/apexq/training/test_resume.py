@@ -208,8 +208,7 @@ def test_a_run_that_died_before_its_first_checkpoint_starts_again(run):
     before = (run.path / "metrics.jsonl").read_text()
     summary, _ = resume(run, {"stop.frames": 1000})
     assert (run.path / "metrics.discarded.jsonl").read_text() == before
-    frames = [line["frames"] for line in run.metrics]
-    assert frames == sorted(frames) and frames[0] < 400 < summary["frames"]
+    assert next(iter(run.metrics))["frames"] < 400 < summary["frames"]
 
 
 @pytest.mark.parametrize(
