@@ -85,7 +85,6 @@ ILLEGAL = -1e9  # the value of an action that is masked
 RAM = Observation("vector", (128,), "uint8")
 ATARI_FRAME_SHAPE = (84, 84)
 HALVED_FRAME_SHAPE = (44, 44)
-ATARI_STACK = 4
 
 
 def halved(frames: np.ndarray) -> np.ndarray:

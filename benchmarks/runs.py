@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 import apexq
-from apexq.runtime.spare_threads import idle_seconds
-from apexq.settings.machine import this_machine
+from apexq.settings.machine import idle_seconds, this_machine
 from apexq.storage.run_folder import RunFolder
 
 Result = dict[str, Any]

@@ -7,19 +7,12 @@ leaves cores idle or is slower than one thread.
 import time
 from collections.abc import Callable
 
-import psutil
 import torch
 
-from apexq.settings.machine import usable_cpus
+from apexq.settings.machine import idle_seconds
 
 PERIOD_SECONDS = 0.2  # the kernel counts in hundredths of a second
 IDLE_SHARE = 0.6  # a core is taken if others leave it this much
-
-
-def idle_seconds() -> float:
-    """Of the cores that this process may run on, so far."""
-    times = psutil.cpu_times(percpu=True)
-    return sum(times[cpu].idle for cpu in usable_cpus() if cpu < len(times))
 
 
 class SpareThreads:

@@ -70,6 +70,12 @@ def this_machine() -> Machine:
     return replace(part, gpu_bytes=min(total // on_gpu, free))
 
 
+def idle_seconds() -> float:
+    """Of the cores that this process may run on, so far."""
+    times = psutil.cpu_times(percpu=True)
+    return sum(times[cpu].idle for cpu in usable_cpus() if cpu < len(times))
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. Otherwise each update faults in its tensors page by page."""
     if platform.libc_ver()[0] == "glibc":

@@ -289,7 +289,7 @@ def _memory_needs(config: Config, actor_count: int) -> tuple[dict[str, float], d
     """Rough bytes on the host and on the GPU, by the setting that would lower them."""
     learner, network = config.learner, config.network
     stored, frame = _stored_frames(config), _facts(config)
-    chunk_bytes = Layout.of(config, frame.stack, frame.nbytes).frames * frame.nbytes
+    chunk_bytes = _chunk_frames(config) * frame.nbytes
     compressed = min(stored * _compressed_bytes(config), config.replay.max_bytes or math.inf)
     size_key = "rollout.env_steps" if config.method.on_policy else "replay.capacity"
     host: dict[str, float] = {
@@ -332,9 +332,13 @@ def _compressed_bytes(config: Config) -> float:
     return max(min(nbytes + 8, 300), COMPRESSED_SHARE * nbytes)
 
 
-def _stored_frames(config: Config) -> int:
+def _chunk_frames(config: Config) -> int:
     frame = _facts(config)
-    return config.chunk_slots * Layout.of(config, frame.stack, frame.nbytes).frames
+    return Layout.of(config, frame.stack, frame.nbytes).frames
+
+
+def _stored_frames(config: Config) -> int:
+    return config.chunk_slots * _chunk_frames(config)
 
 
 def _mirror_bytes(config: Config, machine: Machine) -> float:

@@ -3,6 +3,7 @@ import time
 import torch
 
 from apexq.runtime import spare_threads
+from apexq.settings.machine import idle_seconds, usable_cpus
 from apexq_core.device import torch_threads
 
 
@@ -18,7 +19,7 @@ def test_the_learner_takes_the_cores_that_others_leave_and_gives_them_back(monke
 
 
 def test_idle_time_grows_no_faster_than_the_cores_allow():
-    start, before = time.monotonic(), spare_threads.idle_seconds()
+    start, before = time.monotonic(), idle_seconds()
     time.sleep(0.05)
-    grown = spare_threads.idle_seconds() - before
-    assert 0 <= grown <= (time.monotonic() - start + 0.02) * len(spare_threads.usable_cpus())
+    grown = idle_seconds() - before
+    assert 0 <= grown <= (time.monotonic() - start + 0.02) * len(usable_cpus())
